@@ -1,0 +1,1 @@
+"""Orderings of scores, thresholds and regions. Arrays in, arrays out."""

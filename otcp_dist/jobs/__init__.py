@@ -1,0 +1,1 @@
+"""Jobs: each is a list of stages that fan out on Dask."""

@@ -1,0 +1,1 @@
+"""Coverage tallies, alarms and the level controller. Arrays in, arrays out."""

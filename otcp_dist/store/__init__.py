@@ -1,0 +1,1 @@
+"""Zarr versions, the promotion log and monitor history."""

@@ -1,0 +1,1 @@
+"""Columns, partitions, reading and writing."""

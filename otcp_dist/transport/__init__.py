@@ -1,0 +1,1 @@
+"""Optimal transport from scores to a reference grid. Arrays in, arrays out."""
