@@ -41,7 +41,7 @@ def open_location(url: str | os.PathLike[str]) -> tuple[FileSystem, str]:
     from fsspec.core import url_to_fs
 
     url = without_credentials(os.fspath(url))
-    # A cached listing would hide what other processes write. HTTP passes unknown options on, and has no cache.
+    # A cached listing would hide what other processes write. HTTP has no cache, and rejects the option.
     options = {"use_listings_cache": False} if "://" in url and not url.startswith("http") else {}
     try:
         fs, path = url_to_fs(url, **options)

@@ -1,0 +1,162 @@
+"""Real services for tests: each is a process of its own on loopback, with telemetry off."""
+
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
+
+import psutil
+import pytest
+
+QUIET = {
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "DO_NOT_TRACK": "1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
+
+def program(name: str) -> str:
+    """Return the path of a program, or skip the test."""
+    path = shutil.which(name, path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
+    return path or pytest.skip(f"{name} is not on PATH; .ci/run installs it")
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_until(condition: Callable, what: str, seconds: float = 180):
+    """Return the first true value of the condition."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.1)
+    return value
+
+
+def answers(url: str) -> bool:
+    try:
+        with build_opener(ProxyHandler({})).open(url, timeout=5):
+            return True
+    except OSError:
+        return False
+
+
+@contextmanager
+def running(command: list, log: Path, env: dict | None = None, cwd=None) -> Iterator[subprocess.Popen]:
+    """Run a command for the length of the block, then kill it and what it started."""
+    with log.open("ab") as output:
+        process = subprocess.Popen(
+            list(map(str, command)),
+            stdout=output,
+            stderr=output,
+            env=os.environ | QUIET | (env or {}),
+            cwd=cwd,
+        )
+    try:
+        yield process
+    finally:
+        if process.poll() is None:
+            for member in [
+                psutil.Process(process.pid),
+                *psutil.Process(process.pid).children(recursive=True),
+            ]:
+                with suppress(psutil.NoSuchProcess):
+                    member.kill()
+        process.wait()
+
+
+def wait_for_service(process: subprocess.Popen, url: str, log: Path) -> None:
+    wait_until(lambda: answers(url) or process.poll() is not None, url)
+    assert process.poll() is None, log.read_text()
+
+
+class MinioServer:
+    """An S3 server that can be stopped, and started again with the same data and address."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.address = folder, f"127.0.0.1:{free_port()}"
+        self.env = QUIET | {
+            "AWS_ACCESS_KEY_ID": f"id{secrets.token_hex(8)}",
+            "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16),
+            "AWS_ENDPOINT_URL": f"http://{self.address}",
+            "AWS_DEFAULT_REGION": "us-east-1",
+        }
+
+    @contextmanager
+    def up(self) -> Iterator[subprocess.Popen]:
+        command = [program("minio"), "server", self.folder / "data", "--address", self.address]
+        command += ["--certs-dir", self.folder / "certs"]
+        env = {
+            "MINIO_ROOT_USER": self.env["AWS_ACCESS_KEY_ID"],
+            "MINIO_ROOT_PASSWORD": self.env["AWS_SECRET_ACCESS_KEY"],
+            "MINIO_UPDATE": "off",
+            "MINIO_BROWSER": "off",
+            "MINIO_CALLHOME_ENABLE": "off",
+        }
+        with running(command, log := self.folder / "minio.log", env) as process:
+            wait_for_service(process, f"http://{self.address}/minio/health/cluster", log)
+            yield process
+
+    def connect(self, monkeypatch: pytest.MonkeyPatch) -> "Bucket":
+        """Point this process and its children at the server, and make a bucket."""
+        import s3fs
+
+        for name, value in self.env.items():
+            monkeypatch.setenv(name, value)
+        s3fs.S3FileSystem.clear_instance_cache()  # An instance keeps the endpoint it was made with.
+        name = f"test-{uuid.uuid4().hex[:12]}"
+        s3fs.S3FileSystem().mkdir(name)
+        return Bucket(f"s3://{name}", self.env)
+
+
+@dataclass(frozen=True)
+class Bucket:
+    url: str
+    env: dict[str, str]
+
+
+@pytest.fixture(scope="session")
+def minio_server(tmp_path_factory) -> Iterator[MinioServer]:
+    server = MinioServer(tmp_path_factory.mktemp("minio"))
+    with server.up():
+        yield server
+
+
+@pytest.fixture
+def minio(minio_server, monkeypatch) -> Bucket:
+    """An empty bucket, with the environment set to reach it."""
+    return minio_server.connect(monkeypatch)
+
+
+@pytest.fixture(params=["disk", "s3"])
+def anywhere(request, tmp_path) -> str:
+    """An empty location, once on a local disk and once on S3."""
+    return (
+        str(tmp_path / "place")
+        if request.param == "disk"
+        else request.getfixturevalue("minio").url + "/place"
+    )
+
+
+@pytest.fixture(scope="session")
+def prefect_server(tmp_path_factory) -> Iterator[str]:
+    """The API URL of a Prefect server."""
+    home, port = tmp_path_factory.mktemp("prefect"), free_port()
+    command = [program("prefect"), "server", "start", "--host", "127.0.0.1", "--port", port, "--no-ui"]
+    url = f"http://127.0.0.1:{port}/api"
+    with running(
+        command, log := home / "server.log", {"PREFECT_HOME": str(home), "PREFECT_API_URL": url}
+    ) as process:
+        wait_for_service(process, f"{url}/health", log)
+        yield url
