@@ -1,0 +1,51 @@
+"""Windows cut a clock into equal steps. The clock is the time, or a count of rows."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Self, TypeVar
+
+from otcp_dist.arrays import Ints
+from otcp_dist.settings.policy import SECONDS, WINDOW
+
+Clock = TypeVar("Clock", int, Ints)
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_FIRST_MONDAY = 4 * 86_400 * 10**6
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Windows of `length` microseconds, aligned to midnight UTC (weeks to Monday), or of `length` rows.
+
+    >>> days = Windows.parse("1d")
+    >>> days.label(days.index(1_700_000_000 * 10**6))
+    '2023-11-14T00:00:00Z'
+    >>> Windows.parse("100").label(3)
+    300
+    """
+
+    length: int
+    by_time: bool
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read a `--window` that the settings have accepted."""
+        count, unit = WINDOW.findall(text)[0]
+        return cls(int(count) * SECONDS[unit] * 10**6, True) if unit else cls(int(count), False)
+
+    @property
+    def _origin(self) -> int:
+        return _FIRST_MONDAY if self.by_time else 0
+
+    def index(self, clock: Clock) -> Clock:
+        return (clock - self._origin) // self.length
+
+    def start(self, index: int) -> int:
+        """Return the first clock value of a window."""
+        return int(index) * self.length + self._origin
+
+    def label(self, index: int) -> str | int:
+        """Return a window's start as results show it."""
+        if not self.by_time:
+            return self.start(index)
+        return (_EPOCH + timedelta(microseconds=self.start(index))).isoformat().replace("+00:00", "Z")
