@@ -46,7 +46,7 @@ def open_location(url: str | os.PathLike[str]) -> tuple[FileSystem, str]:
     try:
         fs, path = url_to_fs(url, **options)
     except ImportError as error:
-        advice = "Run: pip install 'otcp-dist[s3]'" if url.startswith("s3") else str(error)
+        advice = "Install the s3 extra: pip install s3fs" if url.startswith("s3") else str(error)
         raise InputError(f"{url}: the package for this kind of URL is missing. {advice}") from None
     except ValueError as error:
         raise InputError(f"{url}: {error}. Give a path, or a URL such as s3://bucket/folder.") from None

@@ -33,7 +33,7 @@ def test_an_unknown_kind_of_url_is_one_line():
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "s3fs", None)
     monkeypatch.delitem(sys.modules["fsspec.registry"]._registry, "s3", raising=False)
-    with pytest.raises(InputError, match=r"otcp-dist\[s3\]"):
+    with pytest.raises(InputError, match="s3 extra"):
         open_location("s3://bucket")
 
 
