@@ -6,7 +6,7 @@ the ratio of the two totals: a CUSUM that sums over change points and parameters
 
 Under the model, the evidence is bounded by a nonnegative martingale whose mean is the prior odds of a fall.
 By Ville's inequality, a false alarm within T windows has probability at most about
-`(_AT_START + T * _HAZARD) / LIMIT`, however often one looks: 1% in 365 windows.
+the sum of their hazards over `LIMIT`, however often one looks: 1.1% in 365 windows.
 """
 
 from dataclasses import dataclass
@@ -20,10 +20,12 @@ from otcp_dist.arrays import Floats
 LIMIT = 10.0
 """The odds of a fall at which the alarm fires."""
 _HAZARD = 2e-4
-_AT_START = 0.03
+_EARLY_HAZARD = 0.015
+"""A version may be wrong from the start, so its first windows get more of the budget."""
 _UNREST = 1e-4
 """The chance in a window that the dispersion changes, so that one odd window is not enough for an alarm."""
-_MARGIN = 0.4
+_REDRAW = 0.01
+_MARGIN = 0.35
 """The least change that matters, in log odds of a miss: 0.90 to 0.86, or to 0.93."""
 _TOLERANCE = 0.1
 """Steady coverage is never taken as known more closely than this, in log odds: 0.90 ± 0.01."""
@@ -34,6 +36,7 @@ _LASTING = 5
 _LOG_ODDS = np.arange(-12, 4.5, 0.2)[:, None]
 _MISS = expit(_LOG_ODDS)
 _CORRELATION = np.array([2e-4, 1.5e-3, 6e-3, 0.02, 0.05, 0.12, 0.25, 0.5])
+_CORRELATION_PRIOR = np.array([0.3, 0.1, 0.1, 0.1, 0.1, 0.1, 0.1, 0.1])
 _A, _B = _MISS * (1 / _CORRELATION - 1), (1 - _MISS) * (1 / _CORRELATION - 1)
 _LOG_BETA = gammaln(_A) + gammaln(_B) - gammaln(_A + _B)
 
@@ -52,12 +55,12 @@ class Alarm:
 
     def __init__(self, share: float = 1.0) -> None:
         self._share = share
-        self._steady = np.ones_like(_A) / _A.size
+        self._steady = np.ones_like(_A) * _CORRELATION_PRIOR / len(_A)
         self._fallen = np.zeros_like(_A)
         self._aged = np.zeros_like(_A)
         self._promise = Promise(0.5, 1)
-        self._window_rows = self._generous_for = 0
-        self._fresh = self._first = True
+        self._window_rows = self._generous_for = self._looks = 0
+        self._fresh = True
 
     def renew(self, forget: bool) -> None:
         """Start on a new threshold, keeping the dispersion. `forget` drops the evidence so far."""
@@ -65,7 +68,7 @@ class Alarm:
         if forget:
             self._steady = self._steady + self._fallen
             self._fallen, self._aged = np.zeros_like(_A), np.zeros_like(_A)
-            self._first = True
+            self._looks = 0
 
     def observe(self, rows: int, covered: int, promise: Promise) -> None:
         self._window_rows = max(self._window_rows, rows)
@@ -73,11 +76,13 @@ class Alarm:
         prior, fall = _priors(promise, self._window_rows)
         if self._fresh:
             self._steady = prior * self._steady.sum(axis=0)
-        hazard = self._share * (_AT_START if self._first else _HAZARD)
-        self._fresh = self._first = False
+        self._fresh, self._looks = False, self._looks + 1
+        hazard = self._share * (_HAZARD + _EARLY_HAZARD / self._looks**1.5)
         likelihood = _likelihood(rows, rows - covered)
         fallen = self._fallen + fall * (hazard * (self._steady + self._fallen).sum(axis=0))
-        steady = (self._steady + prior * (self._share * _UNREST / len(_CORRELATION))) * likelihood
+        # Unrest keeps the miss rate, or draws it afresh: always after a fall, which is a recovery, else rarely.
+        rates = self._steady.sum(axis=1, keepdims=True) + prior * (self._fallen.sum() + _REDRAW)
+        steady = (self._steady + rates * (self._share * _UNREST * _CORRELATION_PRIOR)) * likelihood
         aged = (self._aged + fallen) * likelihood
         fallen *= likelihood
         scale = 1 / (steady.sum() + fallen.sum())
