@@ -1,0 +1,104 @@
+"""Conversions between NumPy and Arrow.
+
+`pyarrow.array` and `pyarrow.scalar` import pandas, which takes longer than scoring a million rows. So
+does any Arrow function that is given a Python value in place of an array. These do not.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from otcp_dist.arrays import Array, Bools, Ints
+
+
+def from_numpy(values: Array, valid: Bools | None = None) -> pa.Array:
+    """Wrap a vector of numbers, booleans or datetimes. Entries that are not `valid` become null.
+
+    >>> from_numpy(np.array([1.5, 2.5]), np.array([True, False])).to_pylist()
+    [1.5, None]
+    """
+    data = _bits(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values).view("u1"))
+    validity = None if valid is None or valid.all() else _bits(valid)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
+
+
+def _bits(flags: Bools) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def from_strings(texts: Sequence[str]) -> pa.Array:
+    """Return a string array of these texts."""
+    encoded = [text.encode() for text in texts]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    return pa.StringArray.from_buffers(len(encoded), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
+
+
+def from_codes(codes: Ints, names: Sequence[str]) -> pa.Array:
+    """Return `names[code]` for each code, as plain strings."""
+    return from_strings(names).take(from_numpy(codes))
+
+
+def repeated(text: str, rows: int) -> pa.Array:
+    """Return a string array that holds one text in every row."""
+    return pa.repeat(from_strings([text])[0], rows)
+
+
+def to_numpy(array: pa.Array) -> Array:
+    """Return the values, without a copy where possible. Null numbers become NaN."""
+    values: Array = array.to_numpy(zero_copy_only=False)
+    return values
+
+
+def is_text(kind: pa.DataType) -> bool:
+    """Say whether a type is one of Arrow's string types."""
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def decoded(array: pa.Array) -> pa.Array:
+    """Return the array with no dictionary encoding, and with any text as plain strings."""
+    if pa.types.is_dictionary(array.type):
+        return decoded(array.dictionary).take(array.indices)
+    return array.cast(pa.string()) if is_text(array.type) else array
+
+
+def blanked(array: pa.Array, where: pa.Array) -> pa.Array:
+    """Return the array with nulls wherever the mask is true."""
+    return pc.if_else(where, pa.nulls(1, array.type)[0], array)
+
+
+def as_text(array: pa.Array) -> pa.Array:
+    """Spell any column as strings, so that 1, 1.0 and "1" agree. NaN and blank text become null.
+
+    >>> as_text(pa.array([1.0, 2.5, float("nan"), 1e15])).to_pylist()
+    ['1', '2.5', None, '1000000000000000']
+    >>> as_text(pa.array([" 1.0", "007", "", "True"])).to_pylist()
+    ['1', '007', None, 'true']
+    """
+    array = decoded(array)
+    if pa.types.is_floating(array.type):
+        return _floats_as_text(array)
+    if not (is_text(array.type) or pa.types.is_decimal(array.type)):
+        return array.cast(pa.string())
+    text = pc.utf8_trim_whitespace(array.cast(pa.string()))
+    text = pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
+    text = pc.if_else(pc.match_substring_regex(text, "^(?i:true|false)$"), pc.ascii_lower(text), text)
+    return blanked(text, pc.match_like(text, ""))
+
+
+def _floats_as_text(array: pa.Array) -> pa.Array:
+    values = to_numpy(array).astype(np.float64)
+    whole = (values == np.trunc(values)) & (np.abs(values) < 2.0**63)
+    integers = from_numpy(np.where(whole, values, 0).astype(np.int64), whole)
+    text = pc.coalesce(integers.cast(pa.string()), array.cast(pa.string()))
+    return blanked(text, from_numpy(np.isnan(values)))
+
+
+def distinct_text(array: pa.Array) -> tuple[pa.Array, Ints]:
+    """Return `as_text` of the column's distinct values, and each row's index into them.
+
+    Values that are spelled alike, such as "1" and "1.0", may have an entry each.
+    """
+    encoded = pc.dictionary_encode(decoded(array), null_encoding="encode")
+    return as_text(encoded.dictionary), to_numpy(encoded.indices)

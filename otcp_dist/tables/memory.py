@@ -1,0 +1,149 @@
+"""Tables in memory: Arrow, pandas, Polars, Dask, NumPy, and dictionaries of arrays."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from otcp_dist.errors import InputError
+from otcp_dist.tables.partition import Piece
+
+NAME = "The table"
+
+
+class _Slice:
+    """Rows of an Arrow table. A plain slice would take all of the table's memory along when pickled."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self.table = table
+
+    def __getstate__(self) -> pa.Buffer:
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, self.table.schema) as writer:
+            writer.write_table(self.table)
+        return sink.getvalue()
+
+    def __setstate__(self, state: pa.Buffer) -> None:
+        self.table = pa.ipc.open_stream(state).read_all()
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemoryPiece(Piece):
+    """Rows that travel with the task."""
+
+    held: _Slice
+
+    def cut(self, rows: int) -> Sequence[Piece]:
+        parts = {start: self.held.table.slice(start, rows) for start in range(0, self.rows, rows)}
+        return [
+            replace(self, rows=len(part), offset=start, held=_Slice(part)) for start, part in parts.items()
+        ]
+
+    def read(self, columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+        yield from self.held.table.select(columns).combine_chunks().to_batches(rows)
+
+    def identity(self) -> str:
+        return hashlib.sha256(self.held.__getstate__()).hexdigest()
+
+
+@dataclass(frozen=True, kw_only=True)
+class DaskPiece(Piece):
+    """One partition of a Dask DataFrame."""
+
+    frame: Any
+    """A `dask.delayed` pandas DataFrame. Dask puts the DataFrame itself here if it runs the task."""
+    token: str
+
+    def read(self, columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+        frame = self.frame.compute(scheduler="synchronous") if _is_dask(self.frame) else self.frame
+        yield from to_arrow(frame).select(columns).to_batches(rows)
+
+    def identity(self) -> str:
+        return self.token
+
+
+def open_memory(data: Any) -> Sequence[Piece]:
+    """Return the pieces of a table in memory."""
+    if _is_dask(data) and hasattr(data, "columns"):
+        return _dask_pieces(data)
+    table = to_arrow(data)
+    return [MemoryPiece(name=NAME, rows=len(table), schema=table.schema, held=_Slice(table))]
+
+
+def _is_dask(data: Any) -> bool:
+    return hasattr(type(data), "__dask_graph__") and data.__dask_graph__() is not None
+
+
+def _dask_pieces(data: Any) -> list[Piece]:
+    import dask
+
+    frames = data.to_delayed()
+    (shapes,) = dask.compute([dask.delayed(_shape)(frame) for frame in frames])
+    pieces: list[Piece] = []
+    offset = 0
+    for frame, (rows, schema) in zip(frames, shapes, strict=True):
+        pieces.append(
+            DaskPiece(name=NAME, rows=rows, schema=schema, offset=offset, frame=frame, token=str(frame.key))
+        )
+        offset += rows
+    return pieces
+
+
+def _shape(frame: Any) -> tuple[int, pa.Schema]:
+    return len(frame), to_arrow(frame).schema
+
+
+def to_arrow(data: Any) -> pa.Table:
+    """Convert a table. A matrix becomes a list column, and a bare array holds ready scores."""
+    if hasattr(data, "reset_index") and hasattr(data, "columns"):
+        named = [name for name in data.index.names if name is not None and name not in data.columns]
+        return _from_columns(list((data.reset_index(named) if named else data).items()))
+    if isinstance(data, Mapping):
+        return _from_columns(list(data.items()))
+    if isinstance(data, np.ndarray) or _is_dask(data):
+        array = np.asanyarray(data)
+        return _from_columns([(name, array[name]) for name in array.dtype.names or ()] or [("s", array)])
+    data = data.collect() if hasattr(data, "collect_schema") and hasattr(data, "collect") else data
+    if hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema"):
+        return pa.table(data).replace_schema_metadata()
+    raise InputError(
+        f"DATA cannot be a {type(data).__name__}. Give a path, a pandas, Polars, Arrow or Dask table, "
+        "or a dictionary of arrays."
+    )
+
+
+def _from_columns(columns: list[tuple[Any, Any]]) -> pa.Table:
+    names = [str(name) for name, _ in columns]
+    arrays = [to_column(str(name), values) for name, values in columns]
+    for name, array in zip(names, arrays, strict=True):
+        if len(array) != len(arrays[0]):
+            raise InputError(
+                f"{name} has {len(array):,} rows, but {names[0]} has {len(arrays[0]):,}. Give them the same rows."
+            )
+    return pa.Table.from_arrays(arrays, names=names)
+
+
+def to_column(name: str, values: Any) -> pa.Array:
+    """Convert a vector, or a matrix with one row for each row of the table."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if not isinstance(values, list | tuple) and not hasattr(values, "reset_index"):
+        values = np.asanyarray(values)
+    dimensions = getattr(values, "ndim", 1)
+    if dimensions == 2 and values.shape[1]:
+        flat = to_column(name, np.asanyarray(values).reshape(-1))
+        return pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
+    if dimensions != 1:
+        raise InputError(f"{name} has shape {values.shape}. Give a vector, or a matrix of rows by columns.")
+    if isinstance(values, np.ndarray) and not values.dtype.isnative:
+        values = values.astype(values.dtype.newbyteorder("="))
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):
+        # Mixed objects are read as text, so that a column the job never uses cannot stop it.
+        import pandas as pd
+
+        return pa.array(pd.Series(np.asarray(values, dtype=object)).astype("string"))

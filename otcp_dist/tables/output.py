@@ -1,0 +1,162 @@
+"""A folder of Parquet parts that is either whole or unreadable, and that an interrupted run can finish.
+
+Workers write parts under `_staging`, which readers skip, so an earlier output stays whole until the
+commit swaps the parts. Whenever the folder is not whole it holds a marker file that is not Parquet.
+"""
+
+import hashlib
+import json
+import posixpath
+import uuid
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from fsspec.implementations.local import LocalFileSystem
+
+from otcp_dist.errors import InputError, OtcpError
+from otcp_dist.files import absolute, open_location, write_atomically
+from otcp_dist.tables.listing import INCOMPLETE, OUTPUT_SUFFIX, format_of
+
+MANIFEST = "_otcp.json"
+_STAGING = "_otcp_staging"
+_MARKER_TEXT = b"otcp has not finished writing this folder. Run the same command again to complete it.\n"
+
+
+@dataclass(frozen=True)
+class Output:
+    """The output of one run. Runs with the same `run_key` write the same parts."""
+
+    url: str
+    run_key: str
+    parts: int
+
+    def __post_init__(self) -> None:
+        # Workers may have another working directory.
+        object.__setattr__(self, "url", absolute(self.url).rstrip("/"))
+
+    def begin(self, inputs: Iterable[str] = ()) -> set[int]:
+        """Claim the folder, and return the parts that an interrupted run finished. `inputs` is `Table.files`."""
+        fs, root = open_location(self.url)
+        names = self._check_is_ours(fs, root, inputs)
+        staging = self._staging(root)
+        fs.makedirs(staging, exist_ok=True)
+        if MANIFEST not in names:
+            write_atomically(fs, f"{root}/{INCOMPLETE}", _MARKER_TEXT)
+        for other in fs.ls(f"{root}/{_STAGING}", detail=False) if fs.exists(f"{root}/{_STAGING}") else ():
+            if other.rstrip("/") != staging:
+                fs.rm(other, recursive=True)
+        return set(self._receipts(fs, staging))
+
+    def write_part(
+        self,
+        index: int,
+        batches: Iterable[pa.RecordBatch | pa.Table],
+        summarize: Callable[[], dict[str, Any]],
+    ) -> None:
+        """Stage one part. `summarize` is called after the last batch, and must return plain JSON."""
+        fs, root = open_location(self.url)
+        # Two tries at one task may overlap, so each has its own file, and the receipt names the one that counts.
+        name = f"{index}-{uuid.uuid4().hex}.part"
+        path = f"{self._staging(root)}/{name}"
+        fs.makedirs(self._staging(root), exist_ok=True)
+        rows = _write_parquet(fs, path, batches)
+        size = None if rows is None else fs.size(path)
+        receipt = {"index": index, "file": name, "bytes": size, "rows": rows or 0, "summary": summarize()}
+        write_atomically(fs, f"{self._staging(root)}/{index}.json", json.dumps(receipt).encode())
+
+    def commit(self, facts: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """Put the staged parts in place of any earlier ones, and return their summaries in order."""
+        fs, root = open_location(self.url)
+        staging = self._staging(root)
+        receipts = self._receipts(fs, staging)
+        if len(receipts) != self.parts:
+            raise OtcpError(
+                f"{self.url}: {self.parts - len(receipts)} of {self.parts} parts are missing. Check that every "
+                "worker can reach the folder and that no other run writes to it, then run again."
+            )
+        ordered = [receipts[index] for index in range(self.parts)]
+        moves = {self._part_name(r["index"]): r["file"] for r in ordered if r["bytes"] is not None}
+        manifest = json.dumps(
+            {**facts, "rows": sum(r["rows"] for r in ordered), "files": list(moves)}, indent=1
+        )
+        write_atomically(fs, f"{root}/{INCOMPLETE}", _MARKER_TEXT)
+        for name in _names(fs, root):
+            if name == MANIFEST or name.endswith(OUTPUT_SUFFIX):
+                fs.rm_file(f"{root}/{name}")
+        for name, staged in moves.items():
+            fs.mv(f"{staging}/{staged}", f"{root}/{name}")
+        write_atomically(fs, f"{root}/{MANIFEST}", manifest.encode())
+        fs.rm_file(f"{root}/{INCOMPLETE}")
+        fs.rm(f"{root}/{_STAGING}", recursive=True)
+        return [receipt["summary"] for receipt in ordered]
+
+    def _staging(self, root: str) -> str:
+        key = hashlib.sha256(f"{self.run_key} {self.parts}".encode()).hexdigest()[:16]
+        return f"{root}/{_STAGING}/{key}"
+
+    def _part_name(self, index: int) -> str:
+        return f"part-{index:0{max(5, len(str(self.parts)))}d}{OUTPUT_SUFFIX}"
+
+    def _check_is_ours(self, fs: Any, root: str, inputs: Iterable[str]) -> list[str]:
+        if fs.isfile(root):
+            raise InputError(f"{self.url} is a file, and the output is a folder. Choose another --out.")
+        if any(f"{file}/".startswith(f"{self.url}/") for file in inputs):
+            raise InputError(f"{self.url} holds the input. Choose another --out.")
+        for path in fs.find(root):
+            name = posixpath.relpath(path, root)
+            if format_of(name) == "Parquet" and ("/" in name or not name.endswith(OUTPUT_SUFFIX)):
+                raise InputError(
+                    f"{self.url} holds {name}, which a reader would take for part of the output. "
+                    "Choose an empty or new --out."
+                )
+        return _names(fs, root)
+
+    @staticmethod
+    def _receipts(fs: Any, staging: str) -> dict[int, dict[str, Any]]:
+        """Return the receipts whose files are there in full."""
+        sizes = {
+            posixpath.basename(path): info["size"] for path, info in fs.find(staging, detail=True).items()
+        }
+        paths = [f"{staging}/{name}" for name in sizes if name.endswith(".json")]
+        receipts = map(json.loads, fs.cat(paths).values() if paths else ())
+        return {r["index"]: r for r in receipts if sizes.get(r["file"]) == r["bytes"]}
+
+
+def _names(fs: Any, root: str) -> list[str]:
+    return [posixpath.basename(path) for path in fs.find(root, maxdepth=1)]
+
+
+def _write_parquet(fs: Any, path: str, batches: Iterable[pa.RecordBatch | pa.Table]) -> int | None:
+    """Return how many rows were written, or None if there was no batch and so no file."""
+    writer, rows = None, 0
+    with ExitStack() as stack:
+        for batch in batches:
+            if writer is None:
+                sink = pa.OSFile(path, "wb") if isinstance(fs, LocalFileSystem) else fs.open(path, "wb")
+                writer = stack.enter_context(_writer(stack.enter_context(sink), batch.schema))
+            writer.write(batch)
+            rows += batch.num_rows
+    return None if writer is None else rows
+
+
+def _writer(sink: Any, schema: pa.Schema) -> pq.ParquetWriter:
+    # Measured floats neither repeat nor compress, and trying costs more than computing them did.
+    kinds = {column.name: column.type for column in schema}
+    leaves = {
+        f"{name}.list.element" if pa.types.is_list(kind) else name: kind for name, kind in kinds.items()
+    }
+    plain = {name for name, kind in leaves.items() if pa.types.is_primitive(kind) or name == "id"}
+    return pq.ParquetWriter(
+        sink,
+        schema,
+        use_dictionary=[name for name in leaves if name not in plain],
+        compression={
+            name: "none" if pa.types.is_floating(kind) else "snappy" for name, kind in leaves.items()
+        },
+        write_statistics=[name for name, kind in leaves.items() if pa.types.is_timestamp(kind)],
+        write_batch_size=1 << 14,
+    )
