@@ -1,7 +1,7 @@
 """Conversions between NumPy and Arrow.
 
-`pyarrow.array` and `pyarrow.scalar` import pandas, which takes longer than scoring a million rows. So
-does any Arrow function that is given a Python value in place of an array. These do not.
+`pyarrow.array`, `pyarrow.scalar` and `Array.to_numpy` import pandas, which takes longer than scoring a
+million rows. So does any Arrow function that is given a Python value in place of an array. These do not.
 """
 
 from collections.abc import Sequence
@@ -46,9 +46,29 @@ def repeated(text: str, rows: int) -> pa.Array:
 
 
 def to_numpy(array: pa.Array) -> Array:
-    """Return the values, without a copy where possible. Null numbers become NaN."""
-    values: Array = array.to_numpy(zero_copy_only=False)
-    return values
+    """Return numbers or booleans, read-only and without a copy where possible. Nulls become NaN."""
+    if pa.types.is_boolean(array.type):
+        values = _unpacked(array, 1)
+    else:
+        kind = (
+            "f"
+            if pa.types.is_floating(array.type)
+            else "u"
+            if pa.types.is_unsigned_integer(array.type)
+            else "i"
+        )
+        data = array.buffers()[1] or b""
+        values = np.frombuffer(data, f"{kind}{array.type.byte_width}", array.offset + len(array))[
+            array.offset :
+        ]
+        values.flags.writeable = False
+    return np.where(_unpacked(array, 0), values, np.nan) if array.null_count else values
+
+
+def _unpacked(array: pa.Array, buffer: int) -> Array:
+    first, skip = divmod(array.offset, 8)
+    packed = np.frombuffer(array.buffers()[buffer] or b"", np.uint8)[first:]
+    return np.unpackbits(packed, count=skip + len(array), bitorder="little")[skip:].view(bool)
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -81,7 +101,7 @@ def as_text(array: pa.Array) -> pa.Array:
         return _floats_as_text(array)
     if not (is_text(array.type) or pa.types.is_decimal(array.type)):
         return array.cast(pa.string())
-    text = pc.utf8_trim_whitespace(array.cast(pa.string()))
+    text = pc.utf8_normalize(pc.utf8_trim_whitespace(array.cast(pa.string())), "NFC")
     text = pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
     text = pc.if_else(pc.match_substring_regex(text, "^(?i:true|false)$"), pc.ascii_lower(text), text)
     return blanked(text, pc.match_like(text, ""))

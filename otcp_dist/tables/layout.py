@@ -51,7 +51,7 @@ class Layout:
         return bool(self.truths)
 
     def to_json(self) -> dict[str, Any]:
-        """Return what a version stores. A model is never loaded on a store's word, so its address is left out."""
+        """Return what a version stores. A model is never loaded on a store's word, so it is left out."""
         stored = {name: value for name, value in asdict(self).items() if name not in _THIS_RUN}
         return {name: list(value) if isinstance(value, tuple) else value for name, value in stored.items()}
 
@@ -162,5 +162,5 @@ def _check_inputs(layout: Layout) -> None:
     for flag, columns in inputs.items():
         if leaked := [name for name in layout.truths if name in columns]:
             raise InputError(
-                f"{flag} takes in {listing(leaked)}, which is not known when a prediction is made. Leave it out."
+                f"{flag} takes in {listing(leaked)}, which is unknown at prediction time. Leave it out."
             )

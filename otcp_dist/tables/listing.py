@@ -1,5 +1,6 @@
 """Which files a path, folder, glob or URL stands for, and in what order."""
 
+import os
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,10 +10,9 @@ from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
-from fsspec.implementations.local import LocalFileSystem
 
 from otcp_dist.errors import InputError
-from otcp_dist.files import absolute, open_location
+from otcp_dist.files import absolute, is_local, open_location, reaching
 
 OUTPUT_SUFFIX = ".otcp.parquet"
 INCOMPLETE = "INCOMPLETE"
@@ -20,7 +20,7 @@ INCOMPLETE = "INCOMPLETE"
 
 _FORMATS = {
     "Parquet": re.compile(r"\.(parquet|parq|pq)$", re.I),
-    "CSV": re.compile(r"\.(csv|tsv|tab)(\.(gz|bz2|xz|zst|lz4|zip))?$", re.I),
+    "CSV": re.compile(r"\.(csv|tsv|tab)(\.(gz|bz2|xz|zst|zip))?$", re.I),
 }
 _ZARR_ROOTS = ("zarr.json", ".zgroup", ".zarray")
 _STAMPS = ("size", "mtime", "ETag", "LastModified", "created")
@@ -42,17 +42,21 @@ class File:
     def open(self, what: str) -> Iterator[Any]:
         """Open the file for reading. Failures that come from its content become an InputError."""
         fs, path = open_location(self.url)
-        try:
-            with pa.OSFile(path) if isinstance(fs, LocalFileSystem) else fs.open(path, "rb") as stream:
-                yield stream
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, EOFError, OSError) as error:
-            # A failing disk or network has an errno or a class of its own, and may pass on another try.
-            if isinstance(error, OSError) and (
-                error.errno or isinstance(error, ConnectionError | TimeoutError)
-            ):
-                raise
-            reason = " ".join(str(error).split())[:200].rstrip(".")
-            raise InputError(f"{self.name} cannot be read as {what} ({reason}). Write it again.") from None
+        with reaching(self.url):
+            try:
+                with pa.OSFile(path) if is_local(fs) else fs.open(path, "rb") as stream:
+                    yield stream
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError, EOFError, OSError) as error:
+                # A failing disk or network has an errno or a class of its own, and another try may pass.
+                passing = ConnectionError | TimeoutError | FileNotFoundError | PermissionError
+                if getattr(error, "errno", None) or isinstance(error, passing):
+                    raise
+                raise self.unreadable(what, error) from None
+
+    def unreadable(self, what: str, error: Exception) -> InputError:
+        """Return the error for content that is damaged, or of another format."""
+        reason = " ".join(str(error).split())[:200].rstrip(".")
+        return InputError(f"{self.name} cannot be read as {what} ({reason}). Write or copy it again.")
 
     def constants(self, columns: Sequence[str]) -> dict[str, str | None]:
         """Return the Hive partition values in the path, but for columns that the file has itself."""
@@ -67,6 +71,11 @@ class File:
 def list_files(location: str) -> list[File]:
     """Return the data files at a location, with part-2 before part-10."""
     fs, path = open_location(location)
+    with reaching(location):
+        return _list(fs, path, location)
+
+
+def _list(fs: Any, path: str, location: str) -> list[File]:
     if fs.isfile(path):
         return [_file(fs, path, fs.info(path), posixpath.basename(path))]
     if fs.isdir(path):
@@ -120,13 +129,13 @@ def _starts_like_parquet(fs: Any, path: str) -> bool:
 
 def _file(fs: Any, path: str, info: Mapping[str, Any], name: str) -> File:
     if info.get("islink"):
-        info = fs.info(posixpath.join(posixpath.dirname(path), info["destination"]))
+        info = fs.info(os.path.realpath(path))
     kind = format_of(path) or ("Parquet" if _starts_like_parquet(fs, path) else "CSV")
     return File(_url(fs, path), name, kind, info["size"], _stamp(info))
 
 
 def _url(fs: Any, path: str) -> str:
-    return absolute(path if isinstance(fs, LocalFileSystem) else fs.unstrip_protocol(path))
+    return absolute(path if is_local(fs) else fs.unstrip_protocol(path))
 
 
 def _stamp(info: Mapping[str, Any]) -> str:

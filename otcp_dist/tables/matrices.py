@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from otcp_dist.arrays import Array, Bools, Floats
+from otcp_dist.arrays import Array, Bools, Floats, Ints
 from otcp_dist.errors import InputError
 from otcp_dist.tables.arrow import decoded, from_numpy, is_text
 from otcp_dist.tables.layout import Layout
@@ -27,7 +27,7 @@ def read_task(values: Values, layout: Layout) -> dict[str, Any]:
     pending = np.zeros(values.batch.rows, dtype=bool)
     with np.errstate(invalid="ignore", over="ignore"):
         if layout.task == "classification":
-            label = np.full(len(pending), -1, dtype=np.int32)
+            label: Ints = np.full(len(pending), -1, dtype=np.int32)
             label = values.labels(layout.truths[0], layout.names) if has_truth else label
             return {"prediction": _probabilities(values, layout), "label": label, "known": label >= 0}
         columns = list(filter(None, layout.predictions))

@@ -78,10 +78,11 @@ def _is_dask(data: Any) -> bool:
 
 
 def _dask_pieces(data: Any) -> list[Piece]:
-    import dask
+    from dask.base import compute
+    from dask.delayed import delayed
 
     frames = data.to_delayed()
-    (shapes,) = dask.compute([dask.delayed(_shape)(frame) for frame in frames])
+    (shapes,) = compute([delayed(_shape)(frame) for frame in frames])
     pieces: list[Piece] = []
     offset = 0
     for frame, (rows, schema) in zip(frames, shapes, strict=True):
@@ -121,7 +122,7 @@ def _from_columns(columns: list[tuple[Any, Any]]) -> pa.Table:
     for name, array in zip(names, arrays, strict=True):
         if len(array) != len(arrays[0]):
             raise InputError(
-                f"{name} has {len(array):,} rows, but {names[0]} has {len(arrays[0]):,}. Give them the same rows."
+                f"{name} has {len(array):,} rows, but {names[0]} has {len(arrays[0]):,}. Make them equal."
             )
     return pa.Table.from_arrays(arrays, names=names)
 

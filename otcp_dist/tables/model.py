@@ -1,5 +1,6 @@
 """A model in the loop: it is loaded once in each process, and known to the store by a fingerprint."""
 
+import copy
 import hashlib
 import importlib
 import inspect
@@ -115,7 +116,8 @@ def _verified(address: str, folder: str, fingerprint: str) -> Any:
     estimator, found = _load(address, folder)
     if found != fingerprint:
         raise InputError(f"--model {address} is different on a worker, or changed during the job. Run again.")
-    return estimator
+    # Predicting can change a model (a k-d tree counts its queries), and with it the fingerprint.
+    return copy.deepcopy(estimator) if _ATTRIBUTE.fullmatch(address) else estimator
 
 
 def _load(address: str, folder: str) -> tuple[Any, str]:

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from otcp_dist.errors import InputError
@@ -13,7 +14,9 @@ def loose(name: str) -> str:
     >>> loose(" Pred  Price")
     'pred_price'
     """
-    return re.sub(r"[\s_]+|(?<=[^\W\d_])-(?=[^\W\d])", "_", name.strip()).casefold()
+    return re.sub(
+        r"[\s_]+|(?<=[^\W\d_])-(?=[^\W\d])", "_", unicodedata.normalize("NFC", name).strip()
+    ).casefold()
 
 
 def listing(names: Iterable[str], limit: int = 8) -> str:
@@ -38,7 +41,7 @@ class Columns:
         found = [other for other in alike if other == name] or alike
         if len(found) > 1:
             raise InputError(
-                f"{self.where}: {len(found)} columns could be {name!r} ({listing(found)}). Rename or drop one."
+                f"{self.where}: {len(found)} columns could be {name!r} ({listing(found)}). Rename one."
             )
         return found[0] if found else None
 

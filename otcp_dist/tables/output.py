@@ -6,7 +6,9 @@ commit swaps the parts. Whenever the folder is not whole it holds a marker file 
 
 import hashlib
 import json
+import os
 import posixpath
+import shutil
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
@@ -15,10 +17,17 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from fsspec.implementations.local import LocalFileSystem
 
 from otcp_dist.errors import InputError, OtcpError
-from otcp_dist.files import absolute, open_location, write_atomically
+from otcp_dist.files import (
+    absolute,
+    is_local,
+    list_names,
+    open_location,
+    reaching,
+    read_files,
+    write_atomically,
+)
 from otcp_dist.tables.listing import INCOMPLETE, OUTPUT_SUFFIX, format_of
 
 MANIFEST = "_otcp.json"
@@ -39,17 +48,20 @@ class Output:
         object.__setattr__(self, "url", absolute(self.url).rstrip("/"))
 
     def begin(self, inputs: Iterable[str] = ()) -> set[int]:
-        """Claim the folder, and return the parts that an interrupted run finished. `inputs` is `Table.files`."""
+        """Claim the folder, and return the parts that an interrupted run finished.
+
+        `inputs` is `Table.files`: a folder that holds any of them is refused.
+        """
         fs, root = open_location(self.url)
-        names = self._check_is_ours(fs, root, inputs)
-        staging = self._staging(root)
-        fs.makedirs(staging, exist_ok=True)
-        if MANIFEST not in names:
-            write_atomically(fs, f"{root}/{INCOMPLETE}", _MARKER_TEXT)
-        for other in fs.ls(f"{root}/{_STAGING}", detail=False) if fs.exists(f"{root}/{_STAGING}") else ():
-            if other.rstrip("/") != staging:
-                fs.rm(other, recursive=True)
-        return set(self._receipts(fs, staging))
+        with reaching(self.url):
+            names = self._check_is_ours(fs, root, inputs)
+            staging = self._staging(root)
+            fs.makedirs(staging, exist_ok=True)
+            if MANIFEST not in names:
+                write_atomically(fs, f"{root}/{INCOMPLETE}", _MARKER_TEXT)
+            for other in set(list_names(fs, f"{root}/{_STAGING}")) - {posixpath.basename(staging)}:
+                _remove_folder(fs, f"{root}/{_STAGING}/{other}")
+            return set(self._receipts(fs, staging))
 
     def write_part(
         self,
@@ -59,40 +71,42 @@ class Output:
     ) -> None:
         """Stage one part. `summarize` is called after the last batch, and must return plain JSON."""
         fs, root = open_location(self.url)
-        # Two tries at one task may overlap, so each has its own file, and the receipt names the one that counts.
-        name = f"{index}-{uuid.uuid4().hex}.part"
-        path = f"{self._staging(root)}/{name}"
-        fs.makedirs(self._staging(root), exist_ok=True)
-        rows = _write_parquet(fs, path, batches)
-        size = None if rows is None else fs.size(path)
-        receipt = {"index": index, "file": name, "bytes": size, "rows": rows or 0, "summary": summarize()}
-        write_atomically(fs, f"{self._staging(root)}/{index}.json", json.dumps(receipt).encode())
+        with reaching(self.url):
+            # Two tries at one task may overlap, so each has its own file. The receipt names the one to keep.
+            name = f"{index}-{uuid.uuid4().hex}.part"
+            path = f"{self._staging(root)}/{name}"
+            fs.makedirs(self._staging(root), exist_ok=True)
+            rows = _write_parquet(fs, path, batches)
+            size = None if rows is None else fs.size(path)
+            receipt = {"index": index, "file": name, "bytes": size, "rows": rows or 0, "summary": summarize()}
+            write_atomically(fs, f"{self._staging(root)}/{index}.json", json.dumps(receipt).encode())
 
     def commit(self, facts: Mapping[str, Any]) -> list[dict[str, Any]]:
         """Put the staged parts in place of any earlier ones, and return their summaries in order."""
         fs, root = open_location(self.url)
-        staging = self._staging(root)
-        receipts = self._receipts(fs, staging)
-        if len(receipts) != self.parts:
-            raise OtcpError(
-                f"{self.url}: {self.parts - len(receipts)} of {self.parts} parts are missing. Check that every "
-                "worker can reach the folder and that no other run writes to it, then run again."
+        with reaching(self.url):
+            staging = self._staging(root)
+            receipts = self._receipts(fs, staging)
+            if len(receipts) != self.parts:
+                raise OtcpError(
+                    f"{self.url}: {self.parts - len(receipts)} of {self.parts} parts are missing. Check that "
+                    "every worker can reach the folder and that no other run writes to it, then run again."
+                )
+            ordered = [receipts[index] for index in range(self.parts)]
+            moves = {self._part_name(r["index"]): r["file"] for r in ordered if r["bytes"] is not None}
+            manifest = json.dumps(
+                {**facts, "rows": sum(r["rows"] for r in ordered), "files": list(moves)}, indent=1
             )
-        ordered = [receipts[index] for index in range(self.parts)]
-        moves = {self._part_name(r["index"]): r["file"] for r in ordered if r["bytes"] is not None}
-        manifest = json.dumps(
-            {**facts, "rows": sum(r["rows"] for r in ordered), "files": list(moves)}, indent=1
-        )
-        write_atomically(fs, f"{root}/{INCOMPLETE}", _MARKER_TEXT)
-        for name in _names(fs, root):
-            if name == MANIFEST or name.endswith(OUTPUT_SUFFIX):
-                fs.rm_file(f"{root}/{name}")
-        for name, staged in moves.items():
-            fs.mv(f"{staging}/{staged}", f"{root}/{name}")
-        write_atomically(fs, f"{root}/{MANIFEST}", manifest.encode())
-        fs.rm_file(f"{root}/{INCOMPLETE}")
-        fs.rm(f"{root}/{_STAGING}", recursive=True)
-        return [receipt["summary"] for receipt in ordered]
+            write_atomically(fs, f"{root}/{INCOMPLETE}", _MARKER_TEXT)
+            for name in list_names(fs, root):
+                if name == MANIFEST or name.endswith(OUTPUT_SUFFIX):
+                    fs.rm_file(f"{root}/{name}")
+            for name, staged in moves.items():
+                (os.replace if is_local(fs) else fs.cp_file)(f"{staging}/{staged}", f"{root}/{name}")
+            write_atomically(fs, f"{root}/{MANIFEST}", manifest.encode())
+            fs.rm_file(f"{root}/{INCOMPLETE}")
+            _remove_folder(fs, f"{root}/{_STAGING}")
+            return [receipt["summary"] for receipt in ordered]
 
     def _staging(self, root: str) -> str:
         key = hashlib.sha256(f"{self.run_key} {self.parts}".encode()).hexdigest()[:16]
@@ -113,7 +127,7 @@ class Output:
                     f"{self.url} holds {name}, which a reader would take for part of the output. "
                     "Choose an empty or new --out."
                 )
-        return _names(fs, root)
+        return list_names(fs, root)
 
     @staticmethod
     def _receipts(fs: Any, staging: str) -> dict[int, dict[str, Any]]:
@@ -122,12 +136,17 @@ class Output:
             posixpath.basename(path): info["size"] for path, info in fs.find(staging, detail=True).items()
         }
         paths = [f"{staging}/{name}" for name in sizes if name.endswith(".json")]
-        receipts = map(json.loads, fs.cat(paths).values() if paths else ())
+        receipts = map(json.loads, filter(None, read_files(fs, paths)))
         return {r["index"]: r for r in receipts if sizes.get(r["file"]) == r["bytes"]}
 
 
-def _names(fs: Any, root: str) -> list[str]:
-    return [posixpath.basename(path) for path in fs.find(root, maxdepth=1)]
+def _remove_folder(fs: Any, folder: str) -> None:
+    # `fs.rm` would take brackets in the path for a glob.
+    if is_local(fs):
+        shutil.rmtree(folder)
+    else:
+        for path in fs.find(folder):
+            fs.rm_file(path)
 
 
 def _write_parquet(fs: Any, path: str, batches: Iterable[pa.RecordBatch | pa.Table]) -> int | None:
@@ -136,7 +155,7 @@ def _write_parquet(fs: Any, path: str, batches: Iterable[pa.RecordBatch | pa.Tab
     with ExitStack() as stack:
         for batch in batches:
             if writer is None:
-                sink = pa.OSFile(path, "wb") if isinstance(fs, LocalFileSystem) else fs.open(path, "wb")
+                sink = pa.OSFile(path, "wb") if is_local(fs) else fs.open(path, "wb")
                 writer = stack.enter_context(_writer(stack.enter_context(sink), batch.schema))
             writer.write(batch)
             rows += batch.num_rows

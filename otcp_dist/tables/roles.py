@@ -116,7 +116,8 @@ def _paired_predictions(columns: Columns, settings: ColumnSettings, names: Seque
     spare = [column for _, column in chosen if column not in paired]
     if spare and (settings.prediction or not settings.target):
         raise InputError(
-            f"{columns.where} has no true values for {listing(spare)}. Add them, or choose outputs with --target."
+            f"{columns.where} has no true values for {listing(spare)}. Add them, "
+            "or choose outputs with --target."
         )
     return tuple(filter(None, paired))
 

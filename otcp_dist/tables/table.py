@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import pyarrow as pa
@@ -72,7 +73,19 @@ def _locations(data: Any) -> list[str]:
 
 
 def _open_files(files: list[File], settings: ColumnSettings, map_tasks: MapTasks) -> Sequence[Piece]:
-    return list(map_tasks(open_parquet, files))
+    pieces: list[Piece] = []
+    for kind, run in groupby(files, key=lambda file: file.format):
+        if kind == "CSV":
+            from otcp_dist.tables.csv_file import open_csv
+
+            pieces += open_csv(list(run), settings, map_tasks)
+        elif kind == "Zarr":
+            from otcp_dist.tables.zarr_arrays import open_zarr
+
+            pieces += map(open_zarr, run)
+        else:
+            pieces += map_tasks(open_parquet, list(run))
+    return pieces
 
 
 def _partitions(whole: Sequence[Piece], spelling: Spelling) -> tuple[Partition, ...]:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from otcp_dist.arrays import Array, Ints
 from otcp_dist.errors import InputError
-from otcp_dist.tables.arrow import as_text, decoded, from_numpy, is_text, to_numpy
+from otcp_dist.tables.arrow import as_text, decoded, from_numpy, from_strings, is_text, to_numpy
 from otcp_dist.tables.values import Values, flags, without_missing
 
 _MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
@@ -18,6 +18,7 @@ _UTC = pa.timestamp("us", "UTC")
 _NAIVE = pa.timestamp("us")
 # 1973 to 2286. The range spans less than a factor of 1,000, so at most one unit puts a number in it.
 _PLAUSIBLE = (1e14, 1e16)
+_DATE_DIGITS = re.compile(r"(19|20)\d\d(0\d|1[012])[0-3]\d[0-2]\d(\d\d)*")
 
 
 def read_times(values: Values, name: str) -> Ints:
@@ -26,11 +27,7 @@ def read_times(values: Values, name: str) -> Ints:
     if not (pa.types.is_timestamp(array.type) or pa.types.is_date(array.type)):
         array = _parse(values, name, array)
     if getattr(array.type, "tz", None) is None:
-        array = array.cast(_NAIVE, safe=False)
-        if values.spelling.timezone != "UTC":
-            array = pc.assume_timezone(
-                array, values.spelling.timezone, ambiguous="earliest", nonexistent="latest"
-            )
+        array = _in_zone(array, values.spelling.timezone)
     array = array.cast(_UTC, safe=False).cast(pa.int64())
     if array.null_count:
         given = flags(values.column(name).is_valid())
@@ -45,12 +42,21 @@ def read_times(values: Values, name: str) -> Ints:
     return to_numpy(array)
 
 
+def _in_zone(clock: pa.Array, zone: str) -> pa.Array:
+    """Read clock times as those of a zone. The hour that autumn repeats is taken for the first one."""
+    clock = clock.cast(_NAIVE, safe=False)
+    if zone != "UTC":
+        clock = pc.assume_timezone(clock, zone, ambiguous="earliest", nonexistent="latest")
+    return clock.cast(_UTC)
+
+
 def _parse(values: Values, name: str, array: pa.Array) -> pa.Array:
     pattern = values.spelling.time_format
     if pattern in _MICROSECONDS or (pattern is None and not is_text(array.type)):
         return _from_numbers(values, name)
     text = without_missing(array if is_text(array.type) else as_text(array))
     if pattern is None:
+        text = pc.replace_substring_regex(text, r"^(\d{4}-.*\d) ?(UTC|GMT)$", r"\1Z")
         for kind in (_UTC, _NAIVE):
             with suppress(pa.ArrowInvalid):
                 return text.cast(kind)
@@ -75,13 +81,11 @@ def _from_numbers(values: Values, name: str) -> pa.Array:
 
 def _unit_of(values: Values, name: str, numbers: Array) -> str:
     low, high = float(np.nanmin(numbers)), float(np.nanmax(numbers))
+    # 2024010112 is a plausible count of seconds, but more likely a date and an hour.
+    dates = all(_DATE_DIGITS.fullmatch(f"{number:.0f}") for number in (low, high))
     for unit, factor in _MICROSECONDS.items():
-        if _PLAUSIBLE[0] <= low * factor and high * factor < _PLAUSIBLE[1]:
-            # 2024010112 is a plausible count of seconds, but more likely a date and an hour.
-            if not all(
-                re.fullmatch(r"(19|20)\d\d(0\d|1[012])[0-3]\d[0-2]\d(\d\d)*", f"{x:.0f}") for x in (low, high)
-            ):
-                return unit
+        if _PLAUSIBLE[0] <= low * factor and high * factor < _PLAUSIBLE[1] and not dates:
+            return unit
     row = int(np.nanargmin(numbers))
     raise InputError(
         f"{values.batch.where(row)}: {name} is the number {values.quoted(name, row)}. Say what it means with "
@@ -93,7 +97,7 @@ def _from_words(values: Values, name: str, distinct: pa.DictionaryArray) -> pa.A
     """Parse the distinct texts with the pattern that fits most of them. Two that fit as well must agree."""
     texts = distinct.dictionary.to_pylist()
     patterns = [values.spelling.time_format] if values.spelling.time_format else _likely_patterns(texts)
-    readings = {pattern: _read_as(pattern, texts) for pattern in patterns}
+    readings = {pattern: _read_as(pattern, texts, values.spelling.timezone) for pattern in patterns}
     fewest = min(reading.null_count for reading in readings.values())
     (pattern, best), *others = [
         (p, reading) for p, reading in readings.items() if reading.null_count == fewest
@@ -110,28 +114,35 @@ def _from_words(values: Values, name: str, distinct: pa.DictionaryArray) -> pa.A
 
 
 def _likely_patterns(texts: list[str]) -> list[str]:
-    from pandas.tseries.api import guess_datetime_format
-
     if not texts or re.match(r"\d{4}-\d\d-\d\d(?!.*[AaPp][Mm])", texts[0]):
         return ["ISO8601"]
-    # Every guess is made on several values: "May" fits two patterns, and 12:00 PM also fits a 24-hour clock.
+    # Several values are tried, since one such as "1 May 2024" does not say how months are written.
     samples = texts[:: max(1, len(texts) // 16)]
-    with warnings.catch_warnings(action="ignore"):
-        guesses = [guess_datetime_format(text, dayfirst=first) for text in samples for first in (True, False)]
+    guesses = [_guess(text, day_first) for text in samples for day_first in (True, False)]
     # Nobody writes the day between the year and the month, or the month first with dots.
     usual = [guess for guess in guesses if guess and not re.match(r"%Y.?%d|%m\.%d", guess)]
     return list(dict.fromkeys(usual)) or ["ISO8601"]
 
 
-def _read_as(pattern: str, texts: list[str]) -> pa.Array:
+def _guess(text: str, day_first: bool) -> str | None:
+    from pandas.tseries.api import guess_datetime_format
+
+    with warnings.catch_warnings(action="ignore"):
+        # pandas finds a 12-hour clock only where it shows the same hour as a 24-hour one.
+        morning = re.sub(r"(?i)\b\d\d?(:[\d:.]+ ?)[AP]M", r"11\1AM", text)
+        guess: str | None = guess_datetime_format(morning, dayfirst=day_first)
+    return guess
+
+
+def _read_as(pattern: str, texts: list[str], zone: str) -> pa.Array:
     import pandas as pd
 
-    zoned = pd.Series(texts, dtype="string").str.contains(r"\d:\d\d.*(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$")
     try:
         times = pd.to_datetime(texts, format=pattern, errors="coerce", utc=True)
     except (ValueError, re.error) as error:
-        raise InputError(
-            f"--time-format {pattern!r} is not a pattern ({error}). Try one like %d/%m/%Y."
-        ) from None
+        raise InputError(f"--time-format {pattern!r} is not a pattern ({error}). Try %d/%m/%Y.") from None
     array = pa.array(times).cast(_UTC, safe=False)
-    return array if zoned.any() else array.cast(_NAIVE)
+    if "%z" in pattern.lower():
+        return array
+    zoned = pc.match_substring_regex(from_strings(texts), r"\d:\d\d.*(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)$")
+    return pc.if_else(zoned, array, _in_zone(array, zone))

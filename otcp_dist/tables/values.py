@@ -91,12 +91,12 @@ class Values:
 
     def _with_decimal_points(self, name: str, text: pa.Array) -> pa.Array:
         points = flags(pc.match_substring(text, "."))
-        if points.any() and (self.spelling.decimal or flags(pc.match_substring(text, ",")).any()):
+        if points.any():
             if self.spelling.decimal is None:
                 row = int(points.argmax())
                 raise InputError(
-                    f"{self.batch.where(row)}: {name} is {self.quoted(name, row)}, in a column with both points "
-                    "and commas. If points separate thousands, pass --decimal ','. Otherwise use one mark."
+                    f"{self.batch.where(row)}: {name} is {self.quoted(name, row)}, in a file with decimal "
+                    "commas. Pass --decimal ',' if points separate thousands, or else --decimal '.'."
                 )
             grouped = pc.match_substring_regex(text, r"^\s*[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?\s*$")
             text = pc.if_else(

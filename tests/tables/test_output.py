@@ -1,0 +1,119 @@
+"""An output folder is whole or unreadable."""
+
+import os
+import pickle
+
+import fsspec
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from otcp_dist.errors import InputError, OtcpError
+from otcp_dist.tables.output import Output
+from tests.tables.reading import read, refusal, regression
+
+
+def write(output, index, value=0):
+    batches = [pa.table({"id": [2 * index + row], "s": [value], "set": [["a"]]}) for row in range(2)]
+    pickle.loads(pickle.dumps(output)).write_part(index, iter(batches), lambda: {"part": index})
+
+
+def run(url, key, parts, value=0):
+    output = Output(str(url), key, parts)
+    for index in sorted(set(range(parts)) - output.begin(), reverse=True):
+        write(output, index, value)
+    return output.commit({"key": key})
+
+
+def test_parts_read_in_order_and_a_rerun_leaves_none_stale(tmp_path):
+    out = tmp_path / "out [1]"
+    assert run(out, "first", 12) == [{"part": index} for index in range(12)]
+    assert pd.read_parquet(out).id.tolist() == list(range(24))
+    (out / "_notes.txt").write_text("mine")
+    run(out, "second", 2, value=1)
+    assert pq.read_table(out)["s"].to_pylist() == [1] * 4
+    assert len(os.listdir(out)) == 4
+    assert (out / "_notes.txt").read_text() == "mine"
+
+
+def test_an_interrupted_run_is_unreadable_and_resumes(tmp_path):
+    output = Output(str(tmp_path), "key", 3)
+    assert output.begin() == set()
+    write(output, 1, value=7)
+    write(output, 1, value=7)
+    with pytest.raises(pa.ArrowInvalid):
+        pq.read_table(tmp_path)
+    assert "has not finished" in refusal(tmp_path)
+    with pytest.raises(OtcpError, match="2 of 3 parts are missing"):
+        output.commit({})
+    assert len(run(tmp_path, "key", 3)) == 3
+    assert pq.read_table(tmp_path)["s"].to_pylist() == [0, 0, 7, 7, 0, 0]
+
+
+def test_another_run_or_a_cut_part_is_not_resumed(tmp_path):
+    output = Output(str(tmp_path), "key", 2)
+    output.begin()
+    write(output, 0)
+    write(output, 1)
+    next(tmp_path.rglob("0-*.part")).write_bytes(b"PAR1")
+    assert output.begin() == {1}
+    assert Output(str(tmp_path), "other", 2).begin() == set()
+    assert not list(tmp_path.rglob("*.part"))
+
+
+def test_a_failed_rerun_leaves_the_earlier_output(tmp_path):
+    def failing():
+        yield pa.table({"id": [0]})
+        raise InputError("bad row")
+
+    run(tmp_path, "first", 2)
+    output = Output(str(tmp_path), "second", 2)
+    output.begin()
+    write(output, 0, value=1)
+    with pytest.raises(InputError):
+        output.write_part(1, failing(), dict)
+    assert pq.read_table(tmp_path)["s"].to_pylist() == [0] * 4
+
+
+def test_a_commit_that_stops_midway_is_unreadable_until_run_again(tmp_path, monkeypatch):
+    def stop_at_second_part(source, target, replace=os.replace):
+        if "part-00001" in str(target):
+            raise KeyboardInterrupt
+        replace(source, target)
+
+    run(tmp_path, "first", 3)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", stop_at_second_part)
+        with pytest.raises(KeyboardInterrupt):
+            run(tmp_path, "second", 3, value=1)
+    with pytest.raises(pa.ArrowInvalid):
+        pq.read_table(tmp_path)
+    assert "has not finished" in refusal(f"{tmp_path}/*.parquet")
+    run(tmp_path, "second", 3, value=1)
+    assert pq.read_table(tmp_path)["s"].to_pylist() == [1] * 6
+
+
+def test_folders_of_others_are_refused(tmp_path):
+    regression().to_parquet(tmp_path / "part-00000.parquet")
+    with pytest.raises(InputError, match=r"holds part-00000\.parquet"):
+        Output(str(tmp_path), "key", 1).begin()
+    with pytest.raises(InputError, match="is a file"):
+        Output(str(tmp_path / "part-00000.parquet"), "key", 1).begin()
+    with pytest.raises(InputError, match="holds the input"):
+        Output(str(tmp_path), "key", 1).begin([str(tmp_path / "data.csv")])
+    assert os.listdir(tmp_path) == ["part-00000.parquet"]
+
+
+def test_an_output_inside_its_input_is_not_more_input(tmp_path):
+    regression().to_parquet(tmp_path / "data.parquet")
+    run(tmp_path / "scored", "key", 1)
+    assert (len(read(tmp_path)[1]), len(read(tmp_path / "scored")[1])) == (40, 2)
+
+
+def test_on_an_object_store(tmp_path):
+    url = f"memory://{tmp_path.name}/out"
+    run(url, "first", 3)
+    run(url, "second", 2, value=1)
+    assert read(url)[1].scores.tolist() == [[1]] * 4
+    assert len(fsspec.filesystem("memory").find(url)) == 3
