@@ -27,8 +27,8 @@ _UNREST = 1e-4
 _REDRAW = 0.01
 _MARGIN = 0.35
 """The least change that matters, in log odds of a miss: 0.90 to 0.86, or to 0.93."""
-_TOLERANCE = 0.1
-"""Steady coverage is never taken as known more closely than this, in log odds: 0.90 ± 0.01."""
+_TOLERANCE, _DOUBT = 0.1, 0.75
+"""The calibration set's error is taken to lie between these, in log odds: 0.90 ± 0.01, and ± 0.07."""
 _TIES = 0.03
 """The prior chance of steady over-coverage, which tied scores cause."""
 _LASTING = 5
@@ -121,7 +121,7 @@ def _priors(promise: Promise, window_rows: int) -> tuple[Floats, Floats]:
     # Rows that move together now did so at calibration too, which makes them worth fewer.
     together = min(max(window_rows, promise.block_rows), promise.rows)
     worth = promise.rows / (1 + (together - 1) * (_CORRELATION - _CORRELATION[0]))
-    worth = np.minimum(worth, 1 / (_TOLERANCE**2 * miss * (1 - miss)))
+    worth = np.clip(worth, *(1 / (error**2 * miss * (1 - miss)) for error in (_DOUBT, _TOLERANCE)))
     log_beta = worth * (miss * np.log(_MISS) + (1 - miss) * np.log1p(-_MISS))
     change = _LOG_ODDS - logit(miss)
     steady = (1 - _TIES) * _law(np.exp(log_beta - log_beta.max(axis=0))) + _TIES * _law(1.0 * (change < 0))

@@ -15,6 +15,8 @@ from otcp_dist.arrays import Floats
 Profile: TypeAlias = dict[str, Any]
 
 _CLIP = 4.0
+_CONSTANT = 1e-6
+_UNIT, _LARGEST = 4096, 1e4
 _SURE = 4.0
 """Standard errors that a change must exceed, which allows for dozens of outputs."""
 _LEAST_BIAS = 0.1
@@ -27,7 +29,7 @@ def profile(scores: Floats, bounded: bool) -> Profile:
     reach = _CLIP * np.where(upper > lower, (upper - lower) / 1.349, highest - lowest)
     reach = np.full_like(reach, 2.0) if bounded else np.where(reach > 0, reach, 1.0)
     clipped = np.clip((scores - centre) / reach, -1, 1)
-    mean, deviation = clipped.mean(axis=0), np.maximum(clipped.std(axis=0), 1e-6)
+    mean, deviation = clipped.mean(axis=0), np.maximum(clipped.std(axis=0), _CONSTANT)
     columns = {"centre": centre, "reach": reach, "mean": mean, "deviation": deviation}
     return {"rows": len(scores), "bounded": bounded} | {name: c.tolist() for name, c in columns.items()}
 
@@ -39,13 +41,20 @@ def standardize(scores: Floats, reference: Profile) -> Floats:
     return standard
 
 
+def fixed_point(values: Floats) -> Floats:
+    """Return whole numbers, whose sums are the same in any order."""
+    whole: Floats = np.rint(np.clip(values, -_LARGEST, _LARGEST).astype(np.float64) * _UNIT)
+    return whole
+
+
 def diagnose(names: Sequence[str], rows: int, sums: Floats, reference: Profile) -> list[dict[str, Any]]:
     """Return a finding for each output, the one that moved most first.
 
-    `sums` is (3, d): the totals over `rows` of the standardized scores, their squares, and the ranks.
+    `sums` is (3, d): the `fixed_point` totals over `rows` of the standardized scores, their squares, and the ranks.
     """
-    bias, squares, rank = sums / rows
+    bias, squares, rank = sums / (rows * _UNIT)
     spread = np.sqrt(np.maximum(squares - bias**2, 1e-12))
+    spread = np.maximum(spread, np.less_equal(reference["deviation"], _CONSTANT))
     error = math.sqrt(1 / rows + 1 / reference["rows"])
     biased = np.abs(bias) > np.maximum(_LEAST_BIAS, _SURE * error * np.maximum(spread, 1))
     # Clipping narrows a far-shifted output, and a class's spread only echoes its frequency.
@@ -54,7 +63,7 @@ def diagnose(names: Sequence[str], rows: int, sums: Floats, reference: Profile) 
     stretched = np.abs(log_spread) > max(_LEAST_LOG_SPREAD, _SURE * error)
     # Twice the Gaussian divergence puts both kinds of change on one scale.
     by_bias, by_spread = biased * bias**2, stretched * (np.expm1(2 * log_spread) - 2 * log_spread)
-    findings = [
+    return [
         {
             "output": names[j],
             **_verdict(by_bias[j], by_spread[j], bias[j], spread[j]),
@@ -64,7 +73,6 @@ def diagnose(names: Sequence[str], rows: int, sums: Floats, reference: Profile) 
         }
         for j in np.argsort(-(by_bias + by_spread), kind="stable")
     ]
-    return findings
 
 
 def _verdict(by_bias: float, by_spread: float, bias: float, spread: float) -> dict[str, str | None]:

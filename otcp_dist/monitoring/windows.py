@@ -49,3 +49,8 @@ class Windows:
         if not self.by_time:
             return self.start(index)
         return (_EPOCH + timedelta(microseconds=self.start(index))).isoformat().replace("+00:00", "Z")
+
+    def in_words(self, index: int) -> str:
+        """Return a window's start as a sentence shows it."""
+        label = self.label(index)
+        return label.removesuffix("T00:00:00Z") if isinstance(label, str) else f"row {label:,}"
