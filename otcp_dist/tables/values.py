@@ -90,18 +90,16 @@ class Values:
         return to_numpy(blanked(text, wrong).cast(pa.float64()))
 
     def _with_decimal_points(self, name: str, text: pa.Array) -> pa.Array:
-        points = flags(pc.match_substring(text, "."))
-        if points.any():
-            if self.spelling.decimal is None:
-                row = int(points.argmax())
+        if flags(pc.match_substring(text, ".")).any():
+            unclear = flags(pc.match_substring_regex(text, r"^\s*[+-]?[1-9]\d{0,2}\.\d{3}\s*$"))
+            if unclear.any() and self.spelling.decimal is None:
+                row = int(unclear.argmax())
                 raise InputError(
                     f"{self.batch.where(row)}: {name} is {self.quoted(name, row)}, in a file with decimal "
                     "commas. Pass --decimal ',' if points separate thousands, or else --decimal '.'."
                 )
             grouped = pc.match_substring_regex(text, r"^\s*[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?\s*$")
-            text = pc.if_else(
-                grouped, pc.replace_substring(text, ".", ""), pc.replace_substring(text, ".", "?")
-            )
+            text = pc.if_else(grouped, pc.replace_substring(text, ".", ""), text)
         return pc.replace_substring(text, ",", ".")
 
     def labels(self, name: str, classes: Sequence[str]) -> Ints:

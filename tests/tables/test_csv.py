@@ -108,7 +108,10 @@ def test_unclear_files_are_refused(save, text, words):
 def test_flags_settle_what_is_unclear(save):
     assert read(save("y;pred\n1.234;2\n1,5;2\n"), decimal=",")[1].scores.tolist() == [[1232], [-0.5]]
     assert read(save("y:pred\n1:3\n"), delimiter=":")[1].scores.tolist() == [[-2]]
-    assert "not a number" in refusal(save("y;pred\n1.5;2\n"), decimal=",")
+
+
+def test_a_point_that_can_mean_only_one_thing_needs_no_flag(save):
+    assert read(save("y;pred\n1.234,5;2.5\n"))[1].scores.tolist() == [[1232]]
 
 
 @pytest.mark.parametrize("note", ["plain", "a, b", 'two\nlines, "quoted"\n'])
