@@ -1,0 +1,31 @@
+"""Cross-validation among the fit rows. They come in random order, so a fold is a run of them."""
+
+import math
+
+import numpy as np
+
+from otcp_dist.arrays import Floats
+
+FOLDS = 4
+MIN_ROWS = 64
+"""With fewer fit rows nothing is tuned, and the plainest setting is used."""
+
+
+def folds(rows: int) -> list[slice]:
+    return [slice(rows * fold // FOLDS, rows * (fold + 1) // FOLDS) for fold in range(FOLDS)]
+
+
+def turns(rows: int, enough: int = 4000) -> int:
+    """How many folds to hold out in turn, for about `enough` held-out rows in all."""
+    return 0 if rows < MIN_ROWS else min(FOLDS, math.ceil(enough * FOLDS / rows))
+
+
+def thresholds_near(values: Floats, confidence: float) -> Floats:
+    """Return held-out thresholds for a band of levels: their mean size is steadier than any one level's."""
+    levels = confidence + min(confidence, 1 - confidence) * np.linspace(-0.4, 0.4, 9)
+    return np.sort(values)[(levels * len(values)).astype(int)]
+
+
+def first_good_enough(log_sizes: Floats, rows: int) -> int:
+    """Of settings listed plainest first, pick the first whose size is within noise of the smallest."""
+    return int(np.argmax(log_sizes <= np.min(log_sizes) + 0.25 / math.sqrt(rows)))

@@ -1,0 +1,108 @@
+"""Method `density`: by a mixture of Gaussians grown from the cells of a coarse transport."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from otcp_dist.arrays import Floats
+from otcp_dist.conformal.fence import Fenced
+from otcp_dist.conformal.mixture import Mixture
+from otcp_dist.conformal.ordering import Shape
+from otcp_dist.conformal.problem import Problem, solvable
+from otcp_dist.conformal.ranks import RankMap, View
+from otcp_dist.conformal.volume import Proposal
+from otcp_dist.transport.grid import reference_grid
+from otcp_dist.transport.solvers import Solver
+
+_STEPS = 15
+_MAX_TERMS = 2**23
+"""The most entries in the table of the rows' products."""
+
+
+@dataclass(frozen=True)
+class Density:
+    """The value is the number of standard deviations at which one Gaussian would have fallen as far."""
+
+    mixture: Mixture
+
+    def values(self, view: View) -> Floats:
+        fall = np.float32(self._ceiling) - self.mixture.log_density(view.points)
+        return np.sqrt(2 * np.maximum(fall, 0))
+
+    def proposal(self, ranks: RankMap, threshold: float) -> Proposal:
+        """Stretch each component to the ellipsoid in which it alone reaches the level, and a copy beyond."""
+        mixture, outputs = self.mixture, self.mixture.means.shape[1]
+        squares = np.maximum(threshold**2 + 2 * (mixture.log_peaks - self._ceiling) + 2, 1)
+        stretch = np.sqrt(squares / (outputs + 1))
+        log_volumes = mixture.log_weights - mixture.log_peaks + outputs * np.log(stretch)
+        roots = mixture.roots / stretch[:, None, None]
+        log_weights = np.logaddexp(log_volumes - np.logaddexp.reduce(log_volumes), mixture.log_weights - 1)
+        wider = roots / (1 + 0.7 / math.sqrt(outputs))
+        both = (
+            np.append(log_weights, log_weights - 1),
+            np.tile(mixture.means, (2, 1)),
+            np.concatenate([roots, wider]),
+        )
+        return Proposal(Mixture.of(*both))
+
+    @property
+    def _ceiling(self) -> float:
+        return float(np.logaddexp.reduce(self.mixture.log_peaks)) + 0.5
+
+
+def fit(problem: Problem) -> Shape:
+    """Average a coarse, a middling and a fine mixture, which does better than the best one of them."""
+    view = View(problem.rank_map(), problem.scores)
+    outputs = problem.outputs
+    points = solvable(view.points)[
+        :: math.ceil(problem.rows * (outputs + 1) * (outputs + 2) / 2 / _MAX_TERMS)
+    ]
+    finest = min(len(points) / (outputs * (8 + outputs / 3) + 12), 20 * outputs, 128)
+    sizes = [max(1, round(finest / coarser)) for coarser in (1, 2.7, 7)]
+    parts = [
+        _grow(points.astype(np.float64), size, problem.settings.seed + i) for i, size in enumerate(sizes)
+    ]
+    mixture = Mixture.of(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+    return Shape("density", view.map, Fenced.fit(Density(mixture), view))
+
+
+def _grow(points: Floats, size: int, seed: int) -> tuple[Floats, Floats, Floats]:
+    """Run EM from the transport's cells. Both steps are one product with the rows' quadratic terms."""
+    rows, outputs = points.shape
+    extended = np.vstack([np.ones(rows), points.T])
+    first, second = np.triu_indices(outputs + 1)
+    terms = extended[first] * extended[second]
+    shares = _cells(points, size, seed)
+    for _ in range(_STEPS):
+        moments = np.empty((len(shares), outputs + 1, outputs + 1))
+        moments[:, first, second] = moments[:, second, first] = shares @ terms.T
+        log_weights, means, roots = _gaussians(moments)
+        affine = np.concatenate([-roots @ means[..., None], roots], axis=2)
+        form = -0.5 * affine.swapaxes(1, 2) @ affine
+        form[:, 0, 0] += log_weights + np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1)
+        logs = (form[:, first, second] * np.where(first == second, 1, 2)) @ terms
+        logs -= logs.max(axis=0)
+        weights = np.exp(np.maximum(logs.astype(np.float32), -30))
+        shares = weights / weights.sum(axis=0)
+    return log_weights, means, roots
+
+
+def _cells(points: Floats, size: int, seed: int) -> Floats:
+    """Return the (k, n) indicators of the cells that hold any rows."""
+    grid = reference_grid(size, points.shape[1], seed=seed)
+    potential = Solver(grid)(points[:: 1 + len(points) // 1024]).potential
+    cells = (points @ grid.T - potential).argmax(axis=1)
+    indicators: Floats = (cells == np.unique(cells)[:, None]).astype(np.float32)
+    return indicators
+
+
+def _gaussians(moments: Floats) -> tuple[Floats, Floats, Floats]:
+    """Turn sums of `(1, x)(1, x)'` into log weights, means and roots. Small cells are kept round."""
+    counts, outputs = moments[:, 0, 0], moments.shape[1] - 1
+    means = moments[:, 0, 1:] / counts[:, None]
+    scatter = moments[:, 1:, 1:] - counts[:, None, None] * means[:, :, None] * means[:, None, :]
+    round_variance = (np.trace(scatter, axis1=1, axis2=2) / outputs + 0.1) / (counts + 1)
+    prior = (outputs * round_variance + 1e-6 * counts)[:, None, None] * np.eye(outputs)
+    covariance = (scatter + prior) / (counts + outputs)[:, None, None]
+    return np.log(counts / counts.sum()), means, np.tril(np.linalg.inv(np.linalg.cholesky(covariance)))

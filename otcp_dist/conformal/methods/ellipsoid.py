@@ -1,0 +1,32 @@
+"""Method `ellipsoid`: by Mahalanobis distance from the mean."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from otcp_dist.arrays import Floats
+from otcp_dist.conformal.ordering import Shape, Volumes
+from otcp_dist.conformal.problem import Problem
+from otcp_dist.conformal.ranks import RankMap, View
+from otcp_dist.conformal.volume import log_ball_volume
+from otcp_dist.conformal.whitening import Whitening, by_covariance
+
+
+@dataclass(frozen=True)
+class Ellipsoid:
+    whitening: Whitening
+
+    def values(self, view: View) -> Floats:
+        return self.whitening.distances(view.scores)
+
+    def bounds(self, ranks: RankMap, thresholds: Floats) -> tuple[Floats, Floats]:
+        return self.whitening.ball_bounds(thresholds)
+
+    def volumes(self, ranks: RankMap, thresholds: Floats) -> Volumes:
+        outputs = len(self.whitening.scale)
+        log_radii = np.log(thresholds.astype(np.float64) + 1e-300)
+        return Volumes.exact(self.whitening.log_volume + log_ball_volume(outputs) + outputs * log_radii)
+
+
+def fit(problem: Problem) -> Shape:
+    return Shape("ellipsoid", problem.rank_map(), Ellipsoid(by_covariance(problem.scores)))

@@ -1,0 +1,92 @@
+"""Exact order statistics of more values than fit in memory.
+
+A value and its group make one integer key that sorts as they do. A summary keeps, for each bin of keys, the
+largest key and the count. That largest key is an exact order statistic. If a threshold falls inside a bin,
+another pass summarises that bin alone, more finely.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from otcp_dist.arrays import Array, Floats, Ints
+from otcp_dist.conformal.ladder import Ladder
+
+_ONE_PASS_ROWS = 2**21
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Mergeable: the sum does not depend on how the values were divided."""
+
+    keys: Ints
+    counts: Ints
+    shift: int
+    """Keys that agree but for this many low bits share a bin."""
+    budget: int
+
+    def __add__(self, other: Self) -> Self:
+        keys = np.concatenate([self.keys, other.keys])
+        order = np.argsort(keys, kind="stable")
+        totals = np.concatenate([self.counts, other.counts])[order].cumsum()
+        return self.binned(keys[order], totals, max(self.shift, other.shift), self.budget)
+
+    @classmethod
+    def binned(cls, keys: Array, totals: Ints, shift: int, budget: int) -> Self:
+        """Bin sorted keys, with their running counts, as finely as the budget allows."""
+        changes = keys[1:] ^ keys[:-1]
+        if len(keys) > budget:
+            shift = max(shift, int(np.partition(changes, -budget)[-budget]).bit_length())
+        last = np.flatnonzero(np.append(changes >> shift, 1)[: len(keys)])
+        return cls(keys[last], np.diff(totals[last], prepend=0), shift, budget)
+
+    def ladder(self, groups: int) -> Ladder:
+        values = (self.keys & 0xFFFF_FFFF).astype(np.uint32).view(np.float32)
+        return Ladder(values, self.counts.cumsum(), np.searchsorted(self.keys >> 32, np.arange(groups + 1)))
+
+
+@dataclass(frozen=True)
+class Sieve:
+    """What one pass keeps."""
+
+    budget: int
+    windows: tuple[Ints, Ints] | None = None
+    """For each group, the keys above the first and up to the second."""
+
+    def __call__(self, values: Floats, groups: Ints) -> Summary:
+        # Floats that are not negative sort as their bits do. The cap keeps a threshold finite.
+        keys = abs(np.minimum(values, np.float32(1e30))).view(np.uint32) | (groups.astype(np.int64) << 32)
+        if self.windows is not None:
+            keys = keys[(keys > self.windows[0][groups]) & (keys <= self.windows[1][groups])]
+        keys.sort()
+        return Summary.binned(keys, np.arange(1, len(keys) + 1), 0, self.budget)
+
+
+def select(
+    scan: Callable[[Sieve], Summary],
+    rows: int,
+    groups: int,
+    confidence: float,
+    check: Callable[[Ladder], None],
+) -> Ladder:
+    """Return a ladder with each group's exact threshold.
+
+    `scan` sums a sieve's summaries over all threshold rows, of which there are at most `rows`.
+    `check` must raise if a group has too few rows for the level.
+    """
+    budget = _ONE_PASS_ROWS if rows <= _ONE_PASS_ROWS else max(2**14, 128 * groups)
+    summary = scan(Sieve(budget))
+    ladder = summary.ladder(groups)
+    check(ladder)
+    while (
+        summary.shift
+        and (ladder.counts[rungs := ladder.rungs_at(confidence)] > ladder.targets(confidence)).any()
+    ):
+        finer = scan(Sieve(budget, (np.append(-1, summary.keys)[rungs], summary.keys[rungs])))
+        places = np.searchsorted(others := np.delete(summary.keys, rungs), finer.keys)
+        counts = np.insert(np.delete(summary.counts, rungs), places, finer.counts)
+        summary = Summary(np.insert(others, places, finer.keys), counts, finer.shift, budget)
+        ladder = summary.ladder(groups)
+    return ladder.thinned(confidence)

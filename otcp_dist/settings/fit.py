@@ -1,0 +1,53 @@
+"""How a region is fitted."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from otcp_dist.settings.base import Confidence, Settings
+
+Method = Literal["otcp", "density", "ellipsoid", "box", "lac", "aps", "auto"]
+
+MIN_FIT_ROWS = 8
+MAX_SOLVE_CELLS = 2**26
+"""The largest cost matrix. An exact solve of that size needs about 4 GB."""
+
+
+class FitSettings(Settings):
+    confidence: Confidence = Field(0.9, description="The share of rows to cover.")
+    method: Method = Field("otcp", description="How scores are ordered; auto picks the smallest on fit rows.")
+    solver: Literal["exact", "sinkhorn"] = Field("exact", description="The transport solver.")
+    smoothing: Literal["auto"] | Annotated[float, Field(ge=0, le=1000)] = Field(
+        "auto", description="The rank map's temperature: auto, or a number (0 is the hard map)."
+    )
+    fit_rows: Literal["all"] | Annotated[int, Field(ge=MIN_FIT_ROWS)] | None = Field(
+        None, description="Fit on this many rows, or 'all' to solve over a whole half of the table."
+    )
+    chunk_rows: int | None = Field(None, ge=8, le=65_536, description="Rows in each transport problem.")
+    grid_size: int | None = Field(None, ge=4, le=16_384, description="Points in the reference grid.")
+    max_iterations: int | None = Field(None, ge=1, description="Fail if a solve needs more iterations.")
+    seed: int = Field(0, ge=0, lt=2**63, description="Decides the split, the chunks and the grid.")
+    reference: Literal["ball", "simplex"] | None = Field(
+        None, description="For ready scores: ball if signed, simplex if lower is better."
+    )
+    adapt_method: Literal["scale", "neighbors"] = Field("scale", description="How regions follow --adapt.")
+    neighbors: int = Field(100, ge=8, le=2048, description="Fit rows in each local problem.")
+    allow_empty: bool = Field(False, description="Leave a label set empty, not add the top label.")
+
+    @property
+    def cells(self) -> int:
+        """The grid's size. Smoothing interpolates between points, so it needs fewer."""
+        return self.grid_size or (1024 if self.smoothing == 0 else 256)
+
+    @property
+    def rows_per_chunk(self) -> int:
+        return self.chunk_rows or max(1024, self.cells)
+
+    @model_validator(mode="after")
+    def _solve_fits_in_memory(self) -> Self:
+        if self.cells * self.rows_per_chunk > MAX_SOLVE_CELLS:
+            raise ValueError(
+                f"A chunk of {self.rows_per_chunk:,} rows on {self.cells:,} grid points needs too much memory. "
+                f"Keep --chunk-rows times --grid-size at most {MAX_SOLVE_CELLS:,}"
+            )
+        return self
