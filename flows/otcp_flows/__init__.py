@@ -1,1 +1,5 @@
-"""Prefect flows."""
+"""Prefect flows. This package is the only code that imports Prefect."""
+
+from otcp_flows import environment
+
+environment.prepare()

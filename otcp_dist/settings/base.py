@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from otcp_dist.errors import InputError
+from otcp_dist.files import without_credentials
 
 
 def _as_text(value: Any) -> Any:
-    return str(value) if isinstance(value, PurePath) else value
+    return without_credentials(str(value)) if isinstance(value, PurePath | str) else value
 
 
 def _as_list(value: Any) -> Any:
@@ -75,6 +76,12 @@ class Job(Settings):
         None, ge=1, le=1024, description="Start a local Dask cluster of this many processes, not threads."
     )
     scheduler: str | None = Field(None, description="Run on the Dask cluster at this address.")
+
+    @model_validator(mode="after")
+    def _one_cluster(self) -> Self:
+        if self.workers and self.scheduler:
+            raise ValueError("--workers starts a cluster and --scheduler names one. Pass only one of them")
+        return self
 
 
 class StoreJob(Job):

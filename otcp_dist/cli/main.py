@@ -1,0 +1,40 @@
+"""The entry point of `otcp`."""
+
+import os
+import sys
+
+import typer
+
+from otcp_dist.cli import command, demo
+from otcp_dist.errors import OtcpError
+from otcp_dist.presentation import text
+from otcp_dist.settings.catalog import CATALOG
+
+
+def make_app(chosen: str = "") -> typer.Typer:
+    """Build every command, or only the chosen one, which starts sooner."""
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    examples = (
+        "otcp demo",
+        "otcp calibrate history.parquet --store store",
+        "otcp score new.parquet --store store --out scored",
+    )
+
+    @app.callback(epilog=command.epilog(*examples))
+    def otcp() -> None:
+        """Turn any model's predictions into joint regions or label sets with guaranteed coverage."""
+
+    demo.register(app)
+    for entry in [CATALOG[chosen]] if chosen in CATALOG else CATALOG.values():
+        command.register(app, entry)
+    return app
+
+
+def main() -> None:
+    # Tasks fill the cores. BLAS threads would only compete with them, and take time to start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        make_app(*sys.argv[1:2])(prog_name="otcp")
+    except OtcpError as error:
+        print(f"Error: {text(str(error))}", file=sys.stderr)
+        sys.exit(error.exit_code)

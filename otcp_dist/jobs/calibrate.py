@@ -1,0 +1,114 @@
+"""Calibrate: plan, sample, solve, merge, set the threshold, publish."""
+
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from otcp_dist.conformal import fitting
+from otcp_dist.conformal.calibrated import Calibrated
+from otcp_dist.conformal.fitting import Draft
+from otcp_dist.conformal.groups import Groups
+from otcp_dist.conformal.label_sets import LabelSets
+from otcp_dist.conformal.ladder import Ladder, rows_needed
+from otcp_dist.conformal.region import Region
+from otcp_dist.conformal.selection import Sieve, Summary, select
+from otcp_dist.jobs import facts
+from otcp_dist.jobs.calibration import Calibration, cases_of
+from otcp_dist.jobs.pool import Pool
+from otcp_dist.jobs.sample import Sample, draw
+from otcp_dist.jobs.session import Result, Session
+from otcp_dist.jobs.source import Source, kept
+from otcp_dist.jobs.split import Blocks, Split
+from otcp_dist.settings.fit import FitSettings
+from otcp_dist.settings.jobs import CalibrateJob
+from otcp_dist.store.versions import Store
+from otcp_dist.tables.rows import Rows
+from otcp_dist.transport.solvers import merge
+
+
+def run(job: CalibrateJob, session: Session) -> Result:
+    store = Store(job.store, job.name)
+    source = session.stage("plan", Source.open, job, session.pool)
+    calibration = build(source, FitSettings.of(job), session)
+    calibration = replace(calibration, facts=calibration.facts | {"fingerprint": source.table.fingerprint})
+    calibration = session.stage("publish", calibration.publish, store, job.promote)
+    return {
+        "version": calibration.version,
+        "store": store.url,
+        "name": job.name,
+        **facts.summary(calibration),
+    }
+
+
+def build(source: Source, settings: FitSettings, session: Session) -> Calibration:
+    """Fit on the fit rows, and take thresholds from the others."""
+    pool = session.pool
+    fitting.check_settings(source.layout.task, bool(source.layout.features), settings)
+    sample = session.stage("sample", draw, source, settings, pool)
+    draft = session.stage("solve", solve, source, sample, settings, pool)
+    region = session.stage("merge", _finish, source, sample, draft, pool)
+    region = session.stage("threshold", _with_thresholds, region, source, sample.split, pool)
+    return Calibration(region, source.layout, facts.of_build(region, sample, draft))
+
+
+def renew(calibration: Calibration, source: Source, session: Session) -> Calibration:
+    """Keep the map, and take new thresholds from all of the source's rows. The map must never have seen them."""
+    region = session.stage("threshold", _with_thresholds, calibration.region, source, None, session.pool)
+    renewed = facts.of_renewal(calibration.facts, region, Blocks.survey(source, 0, session.pool))
+    return Calibration(region, calibration.layout, renewed)
+
+
+def solve(source: Source, sample: Sample, settings: FitSettings, pool: Pool) -> Draft:
+    draft = fitting.pose(cases_of(sample.for_shape, Groups()), source.layout.task, settings, pool.map)
+    if not draft.needs_transport:
+        return draft
+    problem = draft.problem
+    by_fold = problem.chunks_by_fold()
+    solved = iter(pool.map(problem.solver, [chunk for chunks in by_fold for chunk in chunks]))
+    solutions = [merge([next(solved) for _ in chunks]) for chunks in by_fold]
+    for rows in sample.rest(source, pool) if settings.fit_rows else ():
+        chunks = problem.chunks(draft.scores_of(cases_of(rows, Groups())))
+        solutions.append(merge(pool.map(problem.solver, chunks)))
+    return replace(draft, problem=problem.solved(solutions))
+
+
+def _finish(source: Source, sample: Sample, draft: Draft, pool: Pool) -> Calibrated:
+    layout = source.layout
+    region = fitting.finish(draft, layout.names, pool.map)
+    if isinstance(region, Region):
+        region = replace(region, feature_names=layout.features)
+    if isinstance(region, LabelSets):
+        region = replace(region, by_label=layout.group_by_label)
+    if not (layout.group or layout.group_by_label):
+        return region
+    rows, counts = sample.rows, sample.counts
+    sizes: dict[Any, int]
+    if layout.group_by_label and rows.label is not None:
+        sizes = dict(
+            zip(layout.names, np.bincount(rows.label, minlength=len(layout.names)).tolist(), strict=True)
+        )
+    else:
+        sizes = Counter(rows.group.to_pylist())
+    threshold_rows = counts.known - (counts.eligible if sample.split.blocks else sample.fit_rows)
+    groups = Groups.fit(sizes, threshold_rows, rows_needed(region.confidence), closed=layout.group_by_label)
+    return replace(region, groups=groups)
+
+
+def _with_thresholds(region: Calibrated, source: Source, split: Split | None, pool: Pool) -> Calibrated:
+    def scan(sieve: Sieve) -> Summary:
+        nothing = sieve(np.empty(0, np.float32), np.empty(0, np.int32))
+        return source.fold(pool, partial(_summarise, region, split, sieve)) or nothing
+
+    region = region.with_ladder(Ladder.empty())
+    return region.with_ladder(
+        select(scan, source.rows, len(region.groups.names), region.confidence, region.check_rows)
+    )
+
+
+def _summarise(region: Calibrated, split: Split | None, sieve: Sieve, rows: Rows) -> Summary:
+    rows = kept(rows.only_fit_columns(), rows.known if split is None else split.is_threshold(rows))
+    cases = cases_of(rows, region.groups)
+    return sieve(region.values(cases), region.threshold_groups(cases))

@@ -1,0 +1,50 @@
+"""A job's result as rows of text, for a terminal or a Prefect artifact."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+MAX_ROWS = 60
+
+
+def sections(result: Mapping[str, Any]) -> Iterator[tuple[str, list[str], list[list[str]]]]:
+    """Yield a title, headings and rows: first for the single values, then for each list of records."""
+    tables = {key: value for key, value in result.items() if _is_table(value)}
+    singles = [(key, value) for key, value in result.items() if key not in tables and key != "notes"]
+    yield "", [], [[_label(key), text(value)] for key, value in singles if value not in (None, [], {})]
+    for key, records in tables.items():
+        columns = list(dict.fromkeys(column for record in records for column in record))
+        title = _label(key) + f" (the last {MAX_ROWS} of {len(records):,}; --json has all)" * (
+            len(records) > MAX_ROWS
+        )
+        yield title, [*map(_label, columns)], [[text(r.get(c)) for c in columns] for r in records[-MAX_ROWS:]]
+
+
+def text(value: Any) -> str:
+    """Spell a value for reading.
+
+    >>> text({"rows": 12000, "interval": [0.89512, 0.9049], "alarm": False})
+    'rows 12,000; interval 0.8951, 0.9049; alarm no'
+    """
+    match value:
+        case None:
+            return "-"
+        case bool():
+            return "yes" if value else "no"
+        case int():
+            return f"{value:,}"
+        case float():
+            return f"{value:.4g}"
+        case list() | tuple():
+            return ", ".join(map(text, value))
+        case dict():
+            return "; ".join(f"{_label(key)} {text(item)}" for key, item in value.items())
+    # A control character in a user's column name must not drive the terminal.
+    return "".join(character if character.isprintable() else " " for character in str(value))
+
+
+def _is_table(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+
+
+def _label(key: str) -> str:
+    return text(key).replace("_", " ")

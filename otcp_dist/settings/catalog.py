@@ -1,0 +1,47 @@
+"""The jobs. Each entry becomes a command, and is what the Python function and the flow of its name run."""
+
+from dataclasses import dataclass
+
+from otcp_dist.settings import jobs
+from otcp_dist.settings.base import Job
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    settings: type[Job]
+    run: str
+    """`module:function`, imported only when the job runs."""
+    summary: str
+    examples: tuple[str, ...]
+    arguments: tuple[str, ...] = ("data",)
+    """The fields that the command takes by position."""
+
+
+_ENTRIES = [
+    Entry(
+        "calibrate",
+        jobs.CalibrateJob,
+        "otcp_dist.jobs.calibrate:run",
+        "Fit a region or label sets, and store them as a new version.",
+        (
+            "otcp calibrate history.parquet --store store",
+            "otcp calibrate history/ --store store --method auto --adapt 'x_*,pred_*' --confidence 0.95",
+        ),
+    ),
+    Entry(
+        "score",
+        jobs.ScoreJob,
+        "otcp_dist.jobs.score:run",
+        "Write each row's bounds or label set to Parquet.",
+        ("otcp score new.parquet --store store --out scored", "otcp score 'new/*.csv' --config job.toml"),
+    ),
+    Entry(
+        "compare",
+        jobs.CompareJob,
+        "otcp_dist.jobs.compare:run",
+        "Try every method on one split, and list coverage, size and time.",
+        ("otcp compare history.parquet",),
+    ),
+]
+CATALOG = {entry.name: entry for entry in _ENTRIES}

@@ -1,0 +1,44 @@
+"""Tables and command runs that many tests need."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from scipy.stats import betabinom
+
+from otcp_dist.conformal.ladder import threshold_position
+
+
+def otcp(*arguments, **options):
+    command = [sys.executable, "-m", "otcp_dist", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+
+
+def otcp_json(*arguments, code=0, **options):
+    done = otcp(*arguments, "--json", **options)
+    assert done.returncode == code, done.stderr
+    return json.loads(done.stdout)
+
+
+def regression_table(scores, rng=None, **columns):
+    """A table whose errors are these scores; exactly so, unless `rng` is given to draw predictions."""
+    predictions = np.zeros_like(scores) if rng is None else rng.normal(size=scores.shape)
+    names = [chr(ord("a") + place) for place in range(scores.shape[1])]
+    truths = {f"y_{name}": column for name, column in zip(names, (predictions + scores).T, strict=True)}
+    predicted = {f"pred_{name}": column for name, column in zip(names, predictions.T, strict=True)}
+    return pa.table({"id": np.arange(len(scores)), **truths, **predicted, **columns})
+
+
+def write(table, path, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(table, path, **options)
+    return path
+
+
+def assert_follows_the_coverage_law(covered, threshold_rows, confidence=0.9):
+    position = threshold_position(int(threshold_rows), confidence)
+    low, high = betabinom(len(covered), position, threshold_rows + 1 - position).interval(0.9999)
+    assert low <= np.sum(covered) <= high
