@@ -4,15 +4,19 @@ import base64
 import re
 import struct
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import zarr
+from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
+from zarr.storage import FsspecStore
 
 from otcp_dist.arrays import Array
 from otcp_dist.errors import InputError
+from otcp_dist.files import is_local, open_location, reaching
 from otcp_dist.tables.arrow import as_text
 from otcp_dist.tables.listing import File
 from otcp_dist.tables.memory import to_column
@@ -73,10 +77,20 @@ def open_zarr(file: File) -> ZarrPiece:
 
 
 def _open(file: File) -> Any:
-    try:
-        return zarr.open(file.url, mode="r")
-    except (ValueError, TypeError, KeyError) as error:
-        raise file.unreadable("Zarr", error) from None
+    fs, path = open_location(file.url)
+    # Given the URL, Zarr would open a connection of its own and never close it.
+    store = path if is_local(fs) else FsspecStore(AsyncFileSystemWrapper(fs, asynchronous=True), True, path)
+    with _reading(file):
+        return zarr.open(store, mode="r")
+
+
+@contextmanager
+def _reading(file: File) -> Iterator[None]:
+    with reaching(file.url):
+        try:
+            yield
+        except (ValueError, TypeError, KeyError, RuntimeError) as error:
+            raise file.unreadable("Zarr", error) from None
 
 
 def _labels(array: Any, arrays: Mapping[str, Any]) -> list[str]:
@@ -89,10 +103,8 @@ def _labels(array: Any, arrays: Mapping[str, Any]) -> list[str]:
 
 
 def _load(file: File, name: str, array: Any, run: slice) -> Array:
-    try:
+    with _reading(file):
         values: Array = array[run]
-    except (ValueError, RuntimeError) as error:
-        raise file.unreadable("Zarr", error) from None
     if values.dtype.kind not in "iuf":
         return values.astype(object) if values.dtype.kind == "T" else values
     for mark in _missing_marks(array):

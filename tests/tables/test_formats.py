@@ -190,3 +190,14 @@ print(len(batch.take(batch.known)), {"pandas", "duckdb", "zarr", "sklearn", "das
 """
     printed = subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True)
     assert printed.strip() == "39 set()"
+
+
+def test_every_format_on_s3(minio, tmp_path):
+    frame = regression()
+    frame.to_parquet(f"{minio.url}/parquet/site=a/part.parquet")
+    frame.to_csv(f"{minio.url}/csv/part.csv.gz", index=False)
+    frame.to_xarray().to_zarr(tmp_path / "table.zarr", consolidated=False)
+    fsspec.filesystem("s3").put(str(tmp_path / "table.zarr"), f"{minio.url}/table.zarr", recursive=True)
+    for name in ("parquet", "csv/*.gz", "table.zarr"):
+        assert_array_equal(read(f"{minio.url}/{name}")[1].scores, residuals(frame))
+    assert "no such file or folder" in refusal(f"{minio.url}/absent")

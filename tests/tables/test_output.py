@@ -111,9 +111,13 @@ def test_an_output_inside_its_input_is_not_more_input(tmp_path):
     assert (len(read(tmp_path)[1]), len(read(tmp_path / "scored")[1])) == (40, 2)
 
 
-def test_on_an_object_store(tmp_path):
-    url = f"memory://{tmp_path.name}/out"
+def test_on_s3(minio):
+    url = f"{minio.url}/out"
     run(url, "first", 3)
+    interrupted = Output(url, "second", 2)
+    interrupted.begin()
+    write(interrupted, 1, value=7)
+    assert len(read(url)[1]) == 6
     run(url, "second", 2, value=1)
-    assert read(url)[1].scores.tolist() == [[1]] * 4
-    assert len(fsspec.filesystem("memory").find(url)) == 3
+    assert read(url)[1].scores.ravel().tolist() == [1, 1, 7, 7]
+    assert len(fsspec.filesystem("s3").find(url)) == 3
