@@ -80,7 +80,7 @@ class Alarm:
         hazard = self._share * (_HAZARD + _EARLY_HAZARD / self._looks**1.5)
         likelihood = _likelihood(rows, rows - covered)
         fallen = self._fallen + fall * (hazard * (self._steady + self._fallen).sum(axis=0))
-        # Unrest keeps the miss rate, or draws it afresh: always after a fall, which is a recovery, else rarely.
+        # Unrest mostly keeps a steady miss rate. After a fall it draws a new one, which is a recovery.
         rates = self._steady.sum(axis=1, keepdims=True) + prior * (self._fallen.sum() + _REDRAW)
         steady = (self._steady + rates * (self._share * _UNREST * _CORRELATION_PRIOR)) * likelihood
         aged = (self._aged + fallen) * likelihood

@@ -1,4 +1,4 @@
-"""Adaptive conformal inference, one step a window: ask for a higher level after misses, and a lower after none."""
+"""Adaptive conformal inference, one step a window: misses raise the level, and hits lower it."""
 
 from dataclasses import dataclass
 

@@ -50,7 +50,7 @@ def fixed_point(values: Floats) -> Floats:
 def diagnose(names: Sequence[str], rows: int, sums: Floats, reference: Profile) -> list[dict[str, Any]]:
     """Return a finding for each output, the one that moved most first.
 
-    `sums` is (3, d): the `fixed_point` totals over `rows` of the standardized scores, their squares, and the ranks.
+    `sums` is (3, d): `fixed_point` totals of the standardized scores, their squares, and the ranks.
     """
     bias, squares, rank = sums / (rows * _UNIT)
     spread = np.sqrt(np.maximum(squares - bias**2, 1e-12))

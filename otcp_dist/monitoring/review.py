@@ -87,8 +87,8 @@ class Review:
     def _ceiling(self) -> float:
         return self.subjects[self.judged[-1].version].ceiling
 
-    def result(self, version: str) -> Row:
-        """Return the history, with the verdict on one version."""
+    def result(self, version: str, confidence: float) -> Row:
+        """Return the history, with the verdict on one version, whose own level is `confidence`."""
         episode = self.watch.episodes.get(version)
         own = [cell for cell in self.judged if cell.version == version]
         period = self._period(episode, own)
@@ -99,6 +99,7 @@ class Review:
             "verdict": self._verdict(version, episode, period, diagnosis),
             "alarm": episode is not None,
             "version": version,
+            "confidence": own[-1].target if own else confidence,
             "rows": sum(cell.rows for cell in self.judged),
             "pending": self.pending.total(),
             "coverage": coverage_of(self.judged),
@@ -137,7 +138,8 @@ class Review:
         target = min(period[-1].confidence, period[-1].target)
         if episode is None:
             lately = "the last window" if len(period) == 1 else f"the last {len(period)} windows"
-            return f"No alarm. {version} covered {coverage_of(period):.1%} in {lately}, for a level of {target:g}."
+            covered = f"{version} covered {coverage_of(period):.1%} in {lately}"
+            return f"No alarm. {covered}, for a level of {target:g}."
         since, until = (self.windows.in_words(window) for window in (episode.since, episode.until))
         when = f"since {since}" if episode.until == self.judged[-1].window else f"from {since} to {until}"
         if episode.overall:

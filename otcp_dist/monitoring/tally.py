@@ -41,6 +41,11 @@ def least(codes: Ints, size: int, values: Ints) -> Ints:
     return result
 
 
+def finite(value: float) -> float | None:
+    """Round away the last digits of a sum, which depend on its order. JSON has no infinity."""
+    return float(f"{value:.9g}") if np.isfinite(value) else None
+
+
 @dataclass(frozen=True)
 class Tally:
     """Each array has one entry a key, along its first axis."""

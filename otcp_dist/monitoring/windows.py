@@ -1,16 +1,20 @@
 """Windows cut a clock into equal steps. The clock is the time, or a count of rows."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
 from typing import Self, TypeVar
+
+import numpy as np
 
 from otcp_dist.arrays import Ints
 from otcp_dist.settings.policy import SECONDS, WINDOW
 
 Clock = TypeVar("Clock", int, Ints)
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FIRST_MONDAY = 4 * 86_400 * 10**6
+
+
+def time_label(microseconds: int) -> str:
+    return f"{np.datetime64(microseconds // 10**6, 's')}Z"
 
 
 @dataclass(frozen=True)
@@ -46,9 +50,7 @@ class Windows:
 
     def label(self, index: int) -> str | int:
         """Return a window's start as results show it."""
-        if not self.by_time:
-            return self.start(index)
-        return (_EPOCH + timedelta(microseconds=self.start(index))).isoformat().replace("+00:00", "Z")
+        return time_label(self.start(index)) if self.by_time else self.start(index)
 
     def in_words(self, index: int) -> str:
         """Return a window's start as a sentence shows it."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from otcp_dist.settings import jobs
+from otcp_dist.settings import jobs, monitor
 from otcp_dist.settings.base import Job
 
 
@@ -35,6 +35,41 @@ _ENTRIES = [
         "otcp_dist.jobs.score:run",
         "Write each row's bounds or label set to Parquet.",
         ("otcp score new.parquet --store store --out scored", "otcp score 'new/*.csv' --config job.toml"),
+    ),
+    Entry(
+        "evaluate",
+        monitor.EvaluateJob,
+        "otcp_dist.jobs.evaluate:run",
+        "Measure a version's coverage and size on a table, overall and in its parts.",
+        ("otcp evaluate test.parquet --store store", "otcp evaluate test/ --store store --by 'station,x_*'"),
+    ),
+    Entry(
+        "monitor",
+        monitor.MonitorJob,
+        "otcp_dist.jobs.monitor:run",
+        "Add rows to the coverage history, and exit with 3 if coverage has drifted.",
+        (
+            "otcp monitor today.parquet --store store --time time --window 1d",
+            "otcp monitor scored --labels outcomes.csv --store store",
+        ),
+    ),
+    Entry(
+        "backtest",
+        monitor.BacktestJob,
+        "otcp_dist.jobs.backtest:run",
+        "Replay a table in time order under a recalibration policy.",
+        (
+            "otcp backtest history.parquet --time time --window 1d --out backtest.html",
+            "otcp backtest history.parquet --window 500 --policy alarm --label-delay 3",
+        ),
+    ),
+    Entry(
+        "report",
+        monitor.ReportJob,
+        "otcp_dist.jobs.report:run",
+        "Write the coverage history as one HTML file.",
+        ("otcp report --store store --out report.html",),
+        arguments=(),
     ),
     Entry(
         "compare",

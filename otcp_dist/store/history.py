@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from otcp_dist.monitoring.cells import Cell, Subject
 from otcp_dist.monitoring.windows import Windows
 from otcp_dist.store.journal import Entry, Journal, damaged
 from otcp_dist.store.versions import Store, version_name
+
+if TYPE_CHECKING:
+    from otcp_dist.monitoring.review import Review
 
 KINDS = ("seen", "judged")
 _KEYS = ("windows", "subjects", "stretches", "added", "dropped", "standing")
@@ -53,6 +56,12 @@ class History:
 
     def of(self, kind: str) -> list[Cell]:
         return list(self.cells[kind].values())
+
+    def review(self) -> "Review":
+        # `score` asks this module for the controller's level, and must not wait for SciPy to load.
+        from otcp_dist.monitoring.review import Review
+
+        return Review(self.windows, self.of("seen"), self.of("judged"), self.subjects)
 
     def entry(
         self,

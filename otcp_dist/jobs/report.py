@@ -1,0 +1,60 @@
+"""Report: a model's coverage history as one HTML file."""
+
+from typing import Any
+
+from otcp_dist.conformal.region import Region
+from otcp_dist.errors import InputError
+from otcp_dist.files import absolute, open_location, reaching, write_atomically
+from otcp_dist.jobs.calibration import Calibration
+from otcp_dist.jobs.session import Result, Session
+from otcp_dist.monitoring.windows import Windows, time_label
+from otcp_dist.settings.monitor import ReportJob
+from otcp_dist.store.history import History, latest_windows
+from otcp_dist.store.versions import Store
+
+
+def run(job: ReportJob, session: Session) -> Result:
+    store = Store(job.store, job.name)
+    calibration = session.stage("load", Calibration.load, store, job.version)
+    result = session.stage("review", _review, store, calibration)
+    out = session.stage("report", write_page, job.out, f"Coverage of model {job.name}", result, calibration)
+    return {"verdict": result["verdict"], "version": calibration.version, "out": out}
+
+
+def _review(store: Store, calibration: Calibration) -> Result:
+    history = History.read(store, latest_windows(store) or Windows.parse("1d"))
+    return history.review().result(str(calibration.version), calibration.region.confidence)
+
+
+def write_page(out: str, title: str, result: Result, calibration: Calibration) -> str:
+    """Write the page, in place of an earlier one but of no other file, and return its address."""
+    from otcp_dist.report.page import render
+    from otcp_dist.report.pictures import region_figure
+
+    fs, path = open_location(out)
+    with reaching(out):
+        if fs.isdir(path) or (not path.lower().endswith((".html", ".htm")) and fs.exists(path)):
+            raise InputError(f"{out} exists, and is not an HTML file. Give --out a name such as report.html.")
+        region = calibration.region
+        page = render(
+            title, result, _facts(calibration), region_figure(region) if isinstance(region, Region) else None
+        )
+        write_atomically(fs, path, page.encode())
+    return absolute(out)
+
+
+def _facts(calibration: Calibration) -> dict[str, Any]:
+    facts, layout = calibration.facts, calibration.layout
+    days = [time_label(end)[:10] for end in facts["time_range"] or ()]
+    shown = {
+        "Version": calibration.version,
+        "Method": facts["method"],
+        "Classes" if layout.task == "classification" else "Outputs": len(layout.names),
+        "Fit rows": facts["rows_fit"],
+        "Threshold rows": facts["rows_threshold"],
+        "Threshold blocks": facts["blocks_threshold"],
+        "Grouped by": "label" if layout.group_by_label else layout.group,
+        "Adapts to": ", ".join(layout.features),
+        "Calibrated on": " to ".join(days),
+    }
+    return {name: value for name, value in shown.items() if value}
