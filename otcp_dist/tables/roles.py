@@ -132,9 +132,9 @@ def _pair(
     listed = len(given) == len(chosen) == len(names)
     bare = len(chosen) == len(names) == 1 and chosen[0][0] in _PREFIXES.values()
     numbered = bool(given) and [stem for stem, _ in chosen] == [str(i) for i in range(len(names))]
-    if None in paired and (listed or bare or numbered):
-        return [column for _, column in chosen]
-    return paired
+    in_order: list[str | None] = [column for _, column in chosen]
+    agrees = all(column in (None, other) for column, other in zip(paired, in_order, strict=False))
+    return in_order if (listed or bare or numbered) and agrees else paired
 
 
 def _two_classes(table: Table, label: str, stem: str, column: str, map_tasks: MapTasks) -> Assignment:

@@ -59,6 +59,7 @@ def test_predictions_alone_are_pending():
         (lambda f: f.assign(s_x=1.0), {}, "Choose with --target or --score"),
         (lambda f: pd.concat([f, f[["y_a"]]], axis=1), {}, "2 columns could be 'y_a'"),
         (lambda f: f.assign(Site=1, SITE=2), {"group": "site"}, "2 columns could be 'site'"),
+        (lambda f: f, {"target": "y_a,y_b", "prediction": "pred_b,id"}, "no column 'pred_a'"),
         (lambda f: f, {"time": "when"}, "Check --time"),
         (lambda f: f, {"target": "y_a", "label": "id"}, "different tasks"),
         (lambda f: f, {"adapt": "*_a"}, "--adapt takes in y_a"),
