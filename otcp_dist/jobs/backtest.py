@@ -84,8 +84,8 @@ def _summary(replay: Replay) -> Result:
     sizes = np.array([np.inf if row["mean_size"] is None else row["mean_size"] for row in replay.rows])
     return {
         "verdict": f"The policy '{settings.policy}' would have covered {coverage_of(cells):.1%}, "
-        f"for a level of {cells[0].target:g}, and {coverage_of(worst):.1%} in its worst {len(worst)} windows, "
-        f"from {windows.in_words(worst[0].window)}.",
+        f"for a level of {cells[0].target:g}, and {coverage_of(worst):.1%} in its worst "
+        f"{len(worst)} windows, from {windows.in_words(worst[0].window)}.",
         "policy": settings.policy,
         "confidence": cells[0].target,
         "rows": int(rows.sum()),

@@ -46,6 +46,8 @@ def _load(job: EvaluateJob) -> Calibration:
 def _plan(job: EvaluateJob, source: Source, calibration: Calibration, session: Session) -> Measure:
     table, layout, region = source.table, source.layout, calibration.region
     by = [column for _, column in table.columns.select(job.by, "--by")]
+    if nested := [field.name for field in table.schema if field.name in by and field.type.num_fields]:
+        raise InputError(f"--by {nested[0]} holds several values in a row. Convert it to text.")
     named = table.columns.select(job.slab, "--slab") if job.slab else table.columns.matching("x_*")
     # Text files hold their numbers as text.
     textual = {

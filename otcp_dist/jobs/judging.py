@@ -100,7 +100,7 @@ class Judge:
         # Without groups to watch, every row falls in the last place, which is dropped.
         places = np.full(len(self.calibration.region.groups.names), len(watched))
         places[watched] = np.arange(len(watched))
-        columns = places[result.group] * 2 + result.member if len(watched) else result.member
+        columns = (2 * places[result.group] if len(watched) else 0) + result.member.view(np.int8)
         groups = count(codes, size, columns, 2 * len(watched) + 2).reshape(size, -1, 2)
         member = groups[:, :, 1].sum(axis=1)
         added = np.bincount(codes[result.covered & ~result.member], minlength=size)
@@ -120,7 +120,7 @@ class Judge:
         if len(rows):
             result = self.calibration.assess(rows, self.confidence, rank=True, p_value=True)
             assert result.p_value is not None
-            bins = count(codes, size, p_value_bins(result.p_value), edges)
+            bins += count(codes, size, p_value_bins(result.p_value), edges)
             standard = standardize(residuals(rows), self.calibration.facts["profile"])
             for place, values in enumerate(
                 [standard, standard**2, *([] if result.rank is None else [result.rank])]

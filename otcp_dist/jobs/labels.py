@@ -18,7 +18,7 @@ from otcp_dist.jobs.source import Source
 from otcp_dist.settings.columns import ColumnSettings
 from otcp_dist.settings.monitor import MonitorJob
 from otcp_dist.store.versions import Store, version_name
-from otcp_dist.tables.arrow import as_text, from_numpy, to_numpy
+from otcp_dist.tables.arrow import as_text, from_numpy, from_strings, to_numpy
 from otcp_dist.tables.layout import Layout
 from otcp_dist.tables.roles import bind_truths
 from otcp_dist.tables.rows import BATCH_ROWS, Rows
@@ -55,7 +55,7 @@ def join_labels(job: MonitorJob, layout: Layout, store: Store, folder: Path) -> 
     settings, joined = ColumnSettings.of(job, id="id"), str(folder / "joined.parquet")
     options: dict[str, Any] = {"memory_limit": "800MB", "autoinstall_known_extensions": False}
     with duckdb.connect(folder / "join.duckdb", config=options) as database:
-        database.execute("SET enable_progress_bar = false")
+        database.execute("SET enable_progress_bar = false").fetchall()
         for name, (table, readers) in _readers(job, layout, scored, labels).items():
             _load(database, name, table, readers, job.skip_invalid)
         judges = _judges(database, store)
@@ -96,7 +96,7 @@ def _readers(
     ]
     from_scored: Readers = {name: (name, partial(_as_stored, scored)) for name in [*own[1:], *kept]}
     from_scored |= {"id": (own[0], partial(_id, scored, whole)), _POSITION: (own[0], _positions)}
-    from_labels: Readers = {name: (name, partial(_truth, layout.task)) for name in truths}
+    from_labels: Readers = {name: (name, partial(_truth, layout)) for name in truths}
     from_labels["id"] = (key, partial(_id, labels, whole))
     return {"scored": (scored, from_scored), "labels": (labels, from_labels)}
 
@@ -116,9 +116,10 @@ def _id(table: Table, whole: bool, name: str, values: Values) -> pa.Array:
     return ids
 
 
-def _truth(task: str, name: str, values: Values) -> pa.Array:
-    if task == "classification":
-        return as_text(values.column(name))
+def _truth(layout: Layout, name: str, values: Values) -> pa.Array:
+    if layout.task == "classification":
+        labels = values.labels(name, layout.names)
+        return from_strings(layout.names).take(from_numpy(labels, labels >= 0))
     numbers = values.numbers(name).astype(np.float64)
     values.reject(np.isinf(numbers), lambda _: f"{name} is infinite")
     return from_numpy(numbers, np.isfinite(numbers))
@@ -138,7 +139,7 @@ def _load(database: Any, name: str, table: Table, readers: Readers, skip: bool) 
             )
             (rows.insert_into if batch.start else rows.create)(name)
     repeats = database.execute(f"SELECT min(id) FROM (SELECT id FROM {name} GROUP BY id HAVING count(*) > 1)")
-    if (repeat := repeats.fetchone()[0]) is not None:
+    if (repeat := repeats.fetchall()[0][0]) is not None:
         raise InputError(
             f"{table.name}: id {str(repeat)[:60]!r} occurs twice. Give each row an id of its own."
         )
@@ -159,7 +160,7 @@ def _judges(database: Any, store: Store) -> list[Judge]:
 
 
 def _join(database: Any, path: str, scored: Table, labels: Table) -> list[str]:
-    strays = database.execute("SELECT count(*) FROM labels ANTI JOIN scored USING (id)").fetchone()[0]
+    strays = database.execute("SELECT count(*) FROM labels ANTI JOIN scored USING (id)").fetchall()[0][0]
     if strays == labels.rows:
         raise InputError(
             f"No id in {labels.name} is in {scored.name}. Check --id, and that the two belong together."

@@ -132,7 +132,8 @@ class Measure:
         return columns
 
     def _slab_numbers(self, rows: Rows) -> dict[str, Floats]:
-        layout, numbers = self.calibration.layout, {}
+        layout = self.calibration.layout
+        numbers: dict[str | None, Floats] = {}
         for names, matrix in ((layout.predictions, rows.prediction), (layout.features, rows.features)):
             numbers |= {} if matrix is None else dict(zip(names, matrix.T, strict=True))
         return {n: numbers[n] if n in numbers else as_numbers(self._typed(n, rows)) for n in self.slab_names}

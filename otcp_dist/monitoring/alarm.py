@@ -121,7 +121,7 @@ def _priors(promise: Promise, window_rows: int) -> tuple[Floats, Floats]:
     # Rows that move together now did so at calibration too, which makes them worth fewer.
     together = min(max(window_rows, promise.block_rows), promise.rows)
     worth = promise.rows / (1 + (together - 1) * (_CORRELATION - _CORRELATION[0]))
-    worth = np.clip(worth, *(1 / (error**2 * miss * (1 - miss)) for error in (_DOUBT, _TOLERANCE)))
+    worth = np.clip(worth * miss * (1 - miss), _DOUBT**-2, _TOLERANCE**-2) / (miss * (1 - miss))
     log_beta = worth * (miss * np.log(_MISS) + (1 - miss) * np.log1p(-_MISS))
     change = _LOG_ODDS - logit(miss)
     steady = (1 - _TIES) * _law(np.exp(log_beta - log_beta.max(axis=0))) + _TIES * _law(1.0 * (change < 0))

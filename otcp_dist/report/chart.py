@@ -84,6 +84,6 @@ def _dress(axes: Axes, dated: bool) -> None:
     axes.set_axisbelow(True)
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=6, frameon=False, fontsize=9)
     if dated:
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(AutoDateLocator()))
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(AutoDateLocator()))  # type: ignore[no-untyped-call]
     else:
         axes.set_xlabel("row")

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -151,4 +151,4 @@ def _to_json(cell: Cell) -> Entry:
 def _from_json(stored: dict[str, Any]) -> Cell:
     sketch = np.frombuffer(base64.b64decode(stored["sketch"]), "<i8")
     sums = {name: np.array(values) for name, values in stored["sums"].items()}
-    return Cell(**stored | {"sketch": sketch, "sums": sums})
+    return replace(Cell(**stored), sketch=sketch, sums=sums)
