@@ -20,7 +20,17 @@ from otcp_dist.tables.names import Columns
 
 
 class _Wrapper(BaseEstimator):  # type: ignore[misc]
-    estimator: Any
+    def __init__(
+        self,
+        estimator: Any,
+        confidence_level: float,
+        method: str,
+        solver: str,
+        smoothing: str | float,
+        seed: int,
+    ) -> None:
+        self.estimator, self.confidence_level = estimator, confidence_level
+        self.method, self.solver, self.smoothing, self.seed = method, solver, smoothing, seed
 
     def __sklearn_clone__(self) -> Self:
         # The default would clone the wrapped model too, and so undo its fit.
@@ -100,13 +110,8 @@ class OTConformalRegressor(_Wrapper):
         adapt: bool | str | Sequence[str] = False,
         seed: int = 0,
     ) -> None:
-        self.estimator = estimator
-        self.confidence_level = confidence_level
-        self.method = method
-        self.solver = solver
-        self.smoothing = smoothing
+        super().__init__(estimator, confidence_level, method, solver, smoothing, seed)
         self.adapt = adapt
-        self.seed = seed
 
     def conformalize(self, X: Any, y: Any, *, groups: Any = None) -> Self:
         """Calibrate on rows that the model was not trained on. The columns of y are in the model's order."""
@@ -187,13 +192,8 @@ class OTConformalClassifier(_Wrapper):
         allow_empty: bool = False,
         seed: int = 0,
     ) -> None:
-        self.estimator = estimator
-        self.confidence_level = confidence_level
-        self.method = method
-        self.solver = solver
-        self.smoothing = smoothing
+        super().__init__(estimator, confidence_level, method, solver, smoothing, seed)
         self.allow_empty = allow_empty
-        self.seed = seed
 
     def conformalize(self, X: Any, y: Any, *, groups: Any = None) -> Self:
         """Calibrate on rows that the model was not trained on. `groups="label"` covers each class alike."""

@@ -103,7 +103,7 @@ def to_arrow(data: Any) -> pa.Table:
         named = [name for name in data.index.names if name is not None and name not in data.columns]
         return _from_columns(list((data.reset_index(named) if named else data).items()))
     if isinstance(data, Mapping):
-        return _from_columns(list(data.items()))
+        return _from_columns([column for name, values in data.items() for column in _named(name, values)])
     if isinstance(data, np.ndarray) or _is_dask(data):
         array = np.asanyarray(data)
         return _from_columns([(name, array[name]) for name in array.dtype.names or ()] or [("s", array)])
@@ -116,8 +116,19 @@ def to_arrow(data: Any) -> pa.Table:
     )
 
 
+def _named(name: Any, values: Any) -> list[tuple[Any, Any]]:
+    """Spread a data frame under its own column names, so that `y` and `pred` do not pair by position."""
+    if not hasattr(values, "columns"):
+        return [(name, values)]
+    table = to_arrow(values.reset_index(drop=True) if hasattr(values, "reset_index") else values)
+    stems = [column.removeprefix(f"{name}_") for column in table.column_names]
+    return [(f"{name}_{stem}", column) for stem, column in zip(stems, table.columns, strict=True)]
+
+
 def _from_columns(columns: list[tuple[Any, Any]]) -> pa.Table:
-    names = [str(name) for name, _ in columns]
+    names = [
+        "_".join(map(str, name)).rstrip("_") if isinstance(name, tuple) else str(name) for name, _ in columns
+    ]
     arrays = [to_column(str(name), values) for name, values in columns]
     for name, array in zip(names, arrays, strict=True):
         if len(array) != len(arrays[0]):

@@ -104,7 +104,7 @@ class Values:
 
     def labels(self, name: str, classes: Sequence[str]) -> Ints:
         """Return each row's index into the classes, or -1 where the label is missing."""
-        texts, codes = distinct_text(self.column(name))
+        texts, codes = self._distinct(name)
         exact = {label: index for index, label in enumerate(classes)}
         found = [_PENDING if text is None else exact.get(text, _UNKNOWN) for text in texts.to_pylist()]
         if _UNKNOWN in found:
@@ -133,12 +133,15 @@ class Values:
         return np.frombuffer(b"".join(digests), dtype="<u8")[codes]
 
     def _distinct_keys(self, name: str) -> tuple[pa.Array, Ints]:
+        texts, codes = self._distinct(name)
+        return pc.coalesce(texts, from_strings([NO_VALUE])[0]), codes
+
+    def _distinct(self, name: str) -> tuple[pa.Array, Ints]:
         try:
-            texts, codes = distinct_text(self.column(name))
+            return distinct_text(self.column(name))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             kind = self.column(name).type
             raise InputError(f"{self.batch.piece.name}: {name} holds {kind}. Convert it to text.") from None
-        return pc.coalesce(texts, from_strings([NO_VALUE])[0]), codes
 
 
 def flags(mask: pa.Array) -> Bools:

@@ -35,6 +35,10 @@ def plan(data):
         lambda frame: dd.from_pandas(frame, npartitions=3),
         lambda frame: frame.to_records(index=False),
         lambda frame: frame.to_dict("list"),
+        lambda frame: {"id": frame.id, "y": frame[["y_a", "y_b"]], "pred": frame[["pred_b", "pred_a"]]},
+        lambda frame: frame.set_axis(
+            frame.columns.str.replace("id", "id_").str.split("_", expand=True), axis=1
+        ),
         lambda frame: frame.convert_dtypes().set_index("id"),
         lambda frame: frame.assign(unused=[object(), 1] * 20),
     ],

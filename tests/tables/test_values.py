@@ -77,6 +77,10 @@ def test_bad_labels_and_probabilities(row, words):
     assert read(frame, skip_invalid=True)[1].label.tolist() == [1]
 
 
+def test_a_label_must_be_one_value():
+    assert "label holds struct" in refusal({"label": [{"a": 1}], "p_a": [1.0], "p_b": [0.0]})
+
+
 def test_features_may_have_gaps_but_not_words():
     data = {"s": [1, 2], "x": [None, 2], "site": ["a", "b"], "when": [datetime.date(2024, 1, 1)] * 2}
     assert_array_equal(read(data, adapt="x")[1].features, [[np.nan], [2]])
