@@ -4,29 +4,26 @@ import json
 import math
 import subprocess
 import sys
-from fractions import Fraction
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
-from scipy.stats import betabinom
 
 import otcp_dist
 from otcp_dist import InputError, SolverError
 from otcp_dist.conformal.ladder import TOLERANCE
 from otcp_dist.conformal.selection import select
 from otcp_dist.tables import rows as reading
+from tests.helpers import assert_follows_the_coverage_law, regression_table
 
 QUICK = {"smoothing": 0.1, "fit_rows": 1000}
 
 
 def regression(residuals, **columns):
     """Return a table whose outputs a, b, ... have these residuals."""
-    table = {}
-    for name, column in zip("abcd", np.asarray(residuals).T, strict=False):
-        table |= {f"y_{name}": column, f"pred_{name}": np.zeros_like(column)}
-    return pd.DataFrame(table | columns)
+    return regression_table(np.asarray(residuals)).drop_columns("id").to_pandas().assign(**columns)
 
 
 def classification(rng, probabilities, classes):
@@ -35,14 +32,6 @@ def classification(rng, probabilities, classes):
     return pd.DataFrame(probabilities, columns=[f"p_{name}" for name in classes]).assign(
         label=np.array(classes)[drawn]
     )
-
-
-def assert_covers(covered, summary):
-    """The count is within the central 99.99% of its law, given the threshold rows."""
-    rows = summary["rows_threshold"]
-    position = math.ceil((rows + 1) * Fraction(9, 10))
-    low, high = betabinom(len(covered), position, rows + 1 - position).interval(0.9999)
-    assert low <= covered.sum() <= high
 
 
 @pytest.fixture
@@ -115,7 +104,9 @@ def test_batch_sizes_and_workers_change_nothing(rng, store, scored, monkeypatch)
     table = regression(rng.standard_t(3, size=(150, 2)))
     threshold = otcp_dist.calibrate(table, store, smoothing=0.1)["threshold"]
     expected = scored(table)
-    assert scored(table, workers=2).equals(expected)
+    partitioned = dd.from_pandas(table, npartitions=3)
+    assert scored(partitioned).equals(expected)
+    assert scored(partitioned, workers=2).equals(expected)
     for size in (1, 7):
         monkeypatch.setattr(reading, "BATCH_ROWS", size)
         assert scored(table).equals(expected)
@@ -140,8 +131,8 @@ def test_a_solve_that_does_not_converge_says_why_and_publishes_nothing(rng, stor
 @pytest.mark.parametrize(
     "change",
     [
-        lambda table: table * [1, 1, 1e6, 1e6],
-        lambda table: table * [1e-150, 1e-150, 1e150, 1e150],
+        lambda table: table * [1, 1e6, 1, 1e6],
+        lambda table: table * [1e-150, 1e150, 1e-150, 1e150],
         lambda table: (table * 1e3 + 1e6).astype("float32"),
     ],
     ids=["a million apart", "extreme", "float32 near a million"],
@@ -169,7 +160,7 @@ def test_degenerate_outputs_are_covered_and_named(rng, store, scored, outputs, n
     table = regression(np.column_stack(outputs(*rng.normal(size=(2, 5_000)))))
     summary = otcp_dist.calibrate(table[:3_000], store, **QUICK)
     rows = scored(table[3_000:])
-    assert_covers(rows.covered, summary)
+    assert_follows_the_coverage_law(rows.covered, summary["rows_threshold"])
     assert rows.upper_a.max() < 10
     if named:
         assert any(named in note.replace(",", " ").replace('"', " ").split() for note in summary["notes"])
@@ -215,7 +206,7 @@ def test_two_classes_as_two_columns_or_as_one(rng, store, scored):
     for version in (table, table.drop(columns="p_0")):
         summary = otcp_dist.calibrate(version[:3_000], store, **QUICK)
         rows = scored(version[3_000:])
-        assert_covers(rows.covered, summary)
+        assert_follows_the_coverage_law(rows.covered, summary["rows_threshold"])
         sets.append(rows["set"].map(tuple))
     assert sets[0].equals(sets[1])
 

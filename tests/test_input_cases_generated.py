@@ -5,12 +5,15 @@ from fractions import Fraction
 
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from otcp_dist import fit_label_sets, fit_region
-from otcp_dist.conformal.calibrated import Cases
+from otcp_dist.conformal.calibrated import Cases, as_name
+from otcp_dist.tables.arrow import as_text
+from otcp_dist.tables.memory import to_column
 from tests.tables.reading import read
 
 QUICK = settings(derandomize=True, database=None, deadline=None, max_examples=20)
@@ -83,3 +86,10 @@ def test_a_csv_file_gives_back_what_was_written(tmp_path_factory, rows, delimite
     _, found = read(path)
     assert found.id.to_pylist() == frame.id.tolist()
     assert_array_equal(np.where(found.known, found.scores[:, 0], np.nan), frame.s_a)
+
+
+@pytest.mark.parametrize(
+    "value", [1, -0.0, 2.5, 1e15, True, " 1.00 ", "007", "TRUE", "", None, np.float32(0.1)]
+)
+def test_python_and_tables_spell_a_key_alike(value):
+    assert as_text(to_column("key", [value])).to_pylist() == [as_name(value)]

@@ -68,11 +68,22 @@ class File:
         }
 
 
-def list_files(location: str) -> list[File]:
-    """Return the data files at a location, with part-2 before part-10."""
+def list_files(location: str, allow_empty: bool = False) -> list[File]:
+    """Return the data files at a location, with part-2 before part-10.
+
+    `allow_empty` is for an inbox, whose files are read one by one: it may hold none, or several formats.
+    """
     fs, path = open_location(location)
     with reaching(location):
-        return _list(fs, path, location)
+        files = _list(fs, path, location)
+        if not (files or allow_empty):
+            problem = " holds no Parquet, CSV or Zarr data" if fs.isdir(path) else ": no such file or folder"
+            raise InputError(f"{location}{problem}. Check the path.")
+    if len({file.format for file in files}) > 1 and not allow_empty:
+        raise InputError(
+            f"{location} holds both Parquet and CSV files. Choose with a glob, such as '*.parquet'."
+        )
+    return files
 
 
 def _list(fs: Any, path: str, location: str) -> list[File]:
@@ -82,8 +93,6 @@ def _list(fs: Any, path: str, location: str) -> list[File]:
         root, found = path.rstrip("/"), fs.find(path, detail=True)
     else:
         root, found = posixpath.dirname(re.split(r"[*?\[]", path)[0]), _expand(fs, path)
-        if not found:
-            raise InputError(f"{location}: no such file or folder. Check the path.")
     entries = {name[len(root) :].lstrip("/"): info for name, info in found.items()}
     if any(marker in entries for marker in _ZARR_ROOTS):
         stamp = repr([(name, _stamp(info)) for name, info in sorted(entries.items())])
@@ -110,12 +119,6 @@ def _data_names(fs: Any, root: str, entries: Mapping[str, Any], location: str) -
             raise InputError(f"{location} is the output of a run that has not finished. Run it again first.")
         # Hive and Athena write Parquet files with no extension.
         names = known or [name for name in visible if _starts_like_parquet(fs, f"{root}/{name}")]
-    if not names:
-        raise InputError(f"{location} holds no Parquet, CSV or Zarr data. Check the path.")
-    if len({format_of(name) for name in names}) > 1:
-        raise InputError(
-            f"{location} holds both Parquet and CSV files. Choose with a glob, such as '*.parquet'."
-        )
     return names
 
 

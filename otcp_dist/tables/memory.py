@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from otcp_dist.errors import InputError
+from otcp_dist.tables.arrow import from_numpy
 from otcp_dist.tables.partition import Piece
 
 NAME = "The table"
@@ -152,6 +153,8 @@ def to_column(name: str, values: Any) -> pa.Array:
         raise InputError(f"{name} has shape {values.shape}. Give a vector, or a matrix of rows by columns.")
     if isinstance(values, np.ndarray) and not values.dtype.isnative:
         values = values.astype(values.dtype.newbyteorder("="))
+    if type(values) is np.ndarray and values.dtype.kind in "biuf" and values.dtype.itemsize <= 8:
+        return from_numpy(values)
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):

@@ -17,6 +17,7 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from otcp_dist.settings.columns import ColumnSettings
+from otcp_dist.tables.listing import list_files
 from otcp_dist.tables.table import open_table
 from tests.tables.reading import read, refusal, regression, residuals
 
@@ -133,6 +134,13 @@ def test_what_is_not_a_table_is_named(tmp_path):
     assert "both Parquet and CSV" in refusal(tmp_path)
 
 
+def test_an_inbox_may_be_empty_or_mixed(tmp_path):
+    assert list_files(str(tmp_path / "absent"), allow_empty=True) == []
+    for name in ("a.parquet", "b.csv"):
+        (tmp_path / name).touch()
+    assert [file.format for file in list_files(str(tmp_path), allow_empty=True)] == ["Parquet", "CSV"]
+
+
 def test_the_fingerprint_follows_the_data(tmp_path):
     path = tmp_path / "a.parquet"
     regression().to_parquet(path)
@@ -190,6 +198,7 @@ from otcp_dist.tables import layout, output, rows, table
 settings = CalibrationColumns(time="time", group="site", block="site", adapt=("pred_*",))
 opened = table.open_table(sys.argv[1], settings)
 (batch,) = rows.read_rows(opened.partitions[0], layout.resolve_layout(opened, settings))
+table.open_table({"s": batch.scores}, settings)
 print(len(batch.take(batch.known)), {"pandas", "duckdb", "zarr", "sklearn", "dask"} & set(sys.modules))
 """
     printed = subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True)
