@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
+import httpx
 import psutil
 import pytest
 
@@ -147,6 +148,50 @@ def anywhere(request, tmp_path) -> str:
         if request.param == "disk"
         else request.getfixturevalue("minio").url + "/place"
     )
+
+
+class Orchestrator:
+    """What an operator sees and does in a Prefect server's UI. A deployment is named `flow/name`."""
+
+    def __init__(self, url: str, auth: str | None = None) -> None:
+        self.url, self.auth = url, auth and tuple(auth.split(":"))
+
+    def request(self, path: str, body: dict | None = None) -> httpx.Response:
+        method = "GET" if body is None else "POST"
+        return httpx.request(method, self.url + path, json=body, auth=self.auth, trust_env=False, timeout=60)
+
+    def deployment(self, name: str) -> dict:
+        path = f"/deployments/name/{name}"
+        wait_until(lambda: answers(f"{self.url}/health") and self.request(path).is_success, name)
+        return self.request(path).json()
+
+    def run(self, name: str) -> str:
+        """Start a run, and return the state that it ends in."""
+        run = self.request(
+            f"/deployments/{self.deployment(name)['id']}/create_flow_run", {"state": {"type": "SCHEDULED"}}
+        ).json()
+
+        def end() -> str | None:
+            time.sleep(0.4)
+            state = self.request(f"/flow_runs/{run['id']}").json()["state_type"]
+            return None if state in ("SCHEDULED", "PENDING", "RUNNING") else state
+
+        return wait_until(end, f"a run of {name}")
+
+    def states(self, name: str) -> list[str]:
+        runs = self.request(
+            "/flow_runs/filter", {"deployments": {"id": {"any_": [self.deployment(name)["id"]]}}}
+        )
+        return [run["state_type"] for run in runs.json()]
+
+    def everything(self) -> str:
+        """Return the text that the server holds: parameters, states, logs and artifacts."""
+        text = ""
+        for kind in ("deployments", "flow_runs", "task_runs", "logs", "artifacts"):
+            offset = 0
+            while page := self.request(f"/{kind}/filter", {"offset": offset}).raise_for_status().json():
+                text, offset = text + str(page), offset + len(page)
+        return text
 
 
 @pytest.fixture(scope="session")

@@ -27,6 +27,8 @@ def make_app(chosen: str = "") -> typer.Typer:
     demo.register(app)
     for entry in [CATALOG[chosen]] if chosen in CATALOG else CATALOG.values():
         command.register(app, entry)
+    if chosen not in CATALOG:
+        serve.register(app)
     return app
 
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from otcp_dist.settings import jobs, monitor
-from otcp_dist.settings.base import Job
+from otcp_dist.settings import jobs, monitor, serve, versions
+from otcp_dist.settings.base import Job, StoreJob
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,60 @@ _ENTRIES = [
         "otcp_dist.jobs.compare:run",
         "Try every method on one split, and list coverage, size and time.",
         ("otcp compare history.parquet",),
+    ),
+    Entry(
+        "versions",
+        StoreJob,
+        "otcp_dist.jobs.versions:versions",
+        "List a model's versions, and why each was promoted or refused.",
+        ("otcp versions --store store",),
+        (),
+    ),
+    Entry(
+        "promote",
+        versions.PromoteJob,
+        "otcp_dist.jobs.versions:promote",
+        "Make a version current.",
+        ("otcp promote v3 --store store", "otcp promote v3 --store store --gate unseen.parquet"),
+        ("version",),
+    ),
+    Entry(
+        "rollback",
+        versions.RollbackJob,
+        "otcp_dist.jobs.versions:rollback",
+        "Return to the version that was current before.",
+        ("otcp rollback --store store --reason 'bad sensor data'",),
+        (),
+    ),
+    Entry(
+        "prune",
+        versions.PruneJob,
+        "otcp_dist.jobs.versions:prune",
+        "Delete old versions, but never one that is in use.",
+        ("otcp prune --store store --keep 5 --dry-run",),
+        (),
+    ),
+    Entry(
+        "watch",
+        serve.WatchJob,
+        "otcp_dist.jobs.watch:run",
+        "One step of serve: monitor the newest rows, and say if a recalibration is due.",
+        ("otcp watch --config job.toml",),
+    ),
+    Entry(
+        "recalibrate",
+        serve.RecalibrateJob,
+        "otcp_dist.jobs.recalibrate:run",
+        "One step of serve: recalibrate as the policy asks, and promote through the gate.",
+        ("otcp recalibrate --config job.toml", "otcp recalibrate labelled/ --store store --time time"),
+    ),
+    Entry(
+        "arrivals",
+        serve.ArrivalsJob,
+        "otcp_dist.jobs.arrivals:run",
+        "One step of serve: score the files that have arrived.",
+        ("otcp arrivals inbox/ --store store --out scored",),
+        ("inbox",),
     ),
 ]
 CATALOG = {entry.name: entry for entry in _ENTRIES}

@@ -1,4 +1,4 @@
-"""The job file: top-level keys serve every command, and a `[models.NAME]` table overrides them for one model."""
+"""The job file: top-level keys serve every command, and `[models.NAME]` overrides them for one model."""
 
 import os
 import tomllib
@@ -10,7 +10,7 @@ from typing import Any, Self
 from otcp_dist.errors import InputError
 from otcp_dist.settings.base import Settings
 
-_LOCATIONS = ("data", "store", "out", "labels")
+_LOCATIONS = ("data", "store", "out", "labels", "inbox")
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class JobFile:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
-        """Keys are flags' names, with dashes or underscores. Relative locations start at the file's folder."""
+        """Keys are flags, with dashes or underscores. Relative locations start at the file's folder."""
         try:
             shared = tomllib.loads(Path(path).read_text("utf-8-sig"))
         except (OSError, ValueError) as error:
@@ -55,5 +55,7 @@ def _tidy(table: Mapping[str, Any], path: Path) -> dict[str, Any]:
 
 def _known_keys() -> set[str]:
     from otcp_dist.settings.catalog import CATALOG
+    from otcp_dist.settings.serve import ServeSettings
 
-    return {key for entry in CATALOG.values() for key in entry.settings.model_fields}
+    kinds = [ServeSettings, *(entry.settings for entry in CATALOG.values())]
+    return {key for settings in kinds for key in settings.model_fields}

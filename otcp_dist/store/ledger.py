@@ -18,6 +18,8 @@ class VersionInfo:
     facts: dict[str, Any]
     status: Status = "candidate"
     reason: str = ""
+    retired: str | None = None
+    """When it last stopped being current."""
 
 
 @dataclass
@@ -52,8 +54,9 @@ class Ledger:
                 self.versions[version].status = _LEAVES[event]
                 self.promoted = [other for other in self.promoted if other != version]
         if (current := entry["current"]) is not None:
-            if before is not None and self.versions[before].status == "current":
-                self.versions[before].status = "retired"
+            if before is not None and before != current:
+                self.versions[before].retired = entry["time"]
+                self.versions[before].status = "rolled back" if event == "rollback" else "retired"
             self.versions[current].status = "current"
             if current != self.current:
                 self.promoted.append(current)

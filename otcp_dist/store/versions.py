@@ -89,6 +89,9 @@ class Store:
         """Return the current version, or None if there is none yet."""
         return self._current_before(len(self._log))
 
+    def exists(self) -> bool:
+        return bool(len(self._log))
+
     def require_current(self) -> str:
         if (current := self.current()) is None:
             self._ledger()

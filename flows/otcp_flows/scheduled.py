@@ -1,0 +1,98 @@
+"""The flows that run unattended.
+
+Their parameters are the path of a job file and a model's name. Each run reads the file again, and nothing in
+it, such as a webhook, reaches the Prefect server.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from prefect import Flow, State, flow, get_run_logger, runtime, task
+from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import FlowRun
+from prefect.deployments import run_deployment
+from prefect.logging.loggers import flow_run_logger
+
+from otcp_dist.errors import InputError, SolverError
+from otcp_dist.jobs.notices import Notice, send
+from otcp_dist.jobs.session import Result, run_job
+from otcp_dist.settings.base import StoreJob
+from otcp_dist.settings.catalog import CATALOG
+from otcp_dist.settings.config import JobFile
+from otcp_dist.settings.serve import ServeSettings
+from otcp_dist.store.versions import Store
+from otcp_flows.jobs import Tasks, publish_summary
+
+
+def _report_failure(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
+    message = " ".join(str(state.message).split()).removeprefix("Flow run encountered an exception: ")
+    notice = Notice("failure", f"{flow.name} failed. {message}", job=flow.name)
+    model = flow_run.parameters
+    if fault := _notify(notice, JobFile.read(model["config"]), model["name"]):
+        flow_run_logger(flow_run, flow).warning(fault)
+
+
+def _unattended(function: Callable[[str, str], None]) -> Flow[[str, str], None]:
+    name = "otcp-scheduled-" + function.__name__.replace("_", "-")
+    return flow(name=name, persist_result=False, on_failure=[_report_failure], on_crashed=[_report_failure])(
+        function
+    )
+
+
+@_unattended
+def watch(config: str, name: str) -> None:
+    """Monitor the newest rows, and on an alarm ask for a recalibration."""
+    if (due := _run("watch", config, name)["due"]) is None:
+        return
+    if deployment := runtime.deployment.name:
+        # The server makes one run for each key, however often a standing alarm asks.
+        run_deployment(f"{recalibrate.name}/{deployment}", idempotency_key=due, timeout=0, as_subflow=False)
+    else:
+        recalibrate(config, name)
+
+
+@_unattended
+def recalibrate(config: str, name: str) -> None:
+    """Recalibrate as the policy asks, and promote through the gate."""
+    _run("recalibrate", config, name)
+
+
+@_unattended
+def score_arrivals(config: str, name: str) -> None:
+    """Score the files that have arrived."""
+    _run("arrivals", config, name)
+
+
+def _run(command: str, config: str, name: str) -> Result:
+    entry, file = CATALOG[command], JobFile.read(config)
+    job = entry.settings.parse(file.values(entry.settings, name))
+    settings = ServeSettings.parse(file.values(ServeSettings, name))
+
+    @task(
+        name=command,
+        retries=settings.retries,
+        retry_delay_seconds=[settings.retry_seconds * 2**attempt for attempt in range(settings.retries)],
+        retry_condition_fn=_may_pass,
+        cache_policy=NO_CACHE,
+        persist_result=False,
+    )
+    def attempt() -> Result:
+        return run_job(entry, job, Tasks())
+
+    result = attempt()
+    for notice in Notice.of_result(result):
+        get_run_logger().warning(notice.text)
+        if fault := _notify(notice, file, name):
+            get_run_logger().warning(fault)
+    publish_summary(command, name, result)
+    return result
+
+
+def _may_pass(task: Any, task_run: Any, state: State[Any]) -> bool:
+    """The same input would only fail in the same way again."""
+    return not isinstance(state.data, InputError | SolverError)
+
+
+def _notify(notice: Notice, file: JobFile, name: str) -> str | None:
+    job = StoreJob.parse(file.values(StoreJob, name))
+    return send(notice, ServeSettings.parse(file.values(ServeSettings, name)).webhook, Store(job.store, name))

@@ -1,0 +1,108 @@
+"""Recalibrate: ask the policy, make a candidate from the trailing windows, and put it through the gate."""
+
+from dataclasses import replace
+
+from otcp_dist.jobs import gate, versions
+from otcp_dist.jobs.calibrate import build, renew
+from otcp_dist.jobs.calibration import Calibration
+from otcp_dist.jobs.recent import Recent
+from otcp_dist.jobs.session import Result, Session
+from otcp_dist.jobs.source import Source
+from otcp_dist.jobs.watch import load_current, misfit, monitor_recent, tried
+from otcp_dist.monitoring.policy import Plan, Policy
+from otcp_dist.settings.fit import FitSettings
+from otcp_dist.settings.policy import PolicySettings
+from otcp_dist.settings.serve import RecalibrateJob
+from otcp_dist.settings.versions import PruneJob
+from otcp_dist.store.history import drift_since
+from otcp_dist.store.versions import Store
+
+_ENOUGH_TO_FIT = 1000
+
+
+def run(job: RecalibrateJob, session: Session) -> Result:
+    store = Store(job.store, job.name)
+    recent = session.stage("survey", Recent.survey, job, store, session.pool)
+    current = load_current(store, session)
+    why = misfit(current, recent)
+    result: Result = {"version": None, "current": current and current.version, "refused": False}
+    usable, since = None if why else current, None
+    if usable:
+        # First, since rows that a new version has learned from can no longer test the old one.
+        watched = monitor_recent(usable, recent, store, session)
+        if watched["alarm"]:
+            since, why = drift_since(store, watched["version"]), watched["verdict"]
+            result["drift"] = {"version": watched["version"], "verdict": why}
+    plan = Policy(PolicySettings.of(job)).plan(
+        recent.end + job.label_delay, _map_end(usable, recent), since is not None, since
+    )
+    if skipped := _why_not(plan, since, recent, store):
+        return result | {"skipped": skipped}
+    assert plan is not None
+    result |= _carry_out(plan, current, recent, store, session, why or "On schedule.")
+    if job.keep is not None:
+        result["pruned"] = session.stage("prune", versions.prune, PruneJob.of(job), session)["pruned"]
+    return result
+
+
+def _map_end(current: Calibration | None, recent: Recent) -> int | None:
+    """Return the first window after all that the current map saw."""
+    if current is None:
+        return None
+    if (last := current.facts.get("map_until") or (current.facts["time_range"] or [None])[-1]) is None:
+        # A map of unknown age may have seen any row, so it is due for a refit and never gets a new threshold.
+        return recent.end - recent.job.warmup - recent.job.refit_every
+    return recent.windows.index(int(last)) + 1
+
+
+def _why_not(plan: Plan | None, since: int | None, recent: Recent, store: Store) -> str | None:
+    if plan is None:
+        return f"The policy ({recent.job.policy}) asks for nothing now."
+    if earlier := tried(store, recent):
+        return f"The data has not changed since {earlier} was made from it."
+    if not recent.rows_in(plan.threshold):
+        return "No window with true values has ended yet."
+    if since is not None and since >= recent.end and recent.job.policy == "alarm":
+        return "The drift began in a window that has not ended yet."
+    return None
+
+
+def _carry_out(
+    plan: Plan, current: Calibration | None, recent: Recent, store: Store, session: Session, why: str
+) -> Result:
+    kept = current if plan.fit is None else None
+    source = session.stage("plan", recent.source, session.pool, kept.layout if kept else None)
+    newest = recent.within(source, plan.threshold)
+    holdout = session.stage("hold out", gate.Holdout.of, newest, session.pool)
+    candidate, map_end = _candidate(plan, kept, source.where(holdout.leaves), recent, session)
+    facts = {
+        "model_version": recent.model,
+        "recipe": recent.recipe,
+        "attempt": recent.attempt,
+        "map_until": recent.windows.start(map_end) - 1,
+        "fingerprint": None,
+    }
+    candidate = session.stage(
+        "publish", replace(candidate, facts=candidate.facts | facts).publish, store, False
+    )
+    held_rows = recent.rows_in(plan.threshold) // gate.HELD_ONE_IN
+    held = newest.where(holdout.holds)
+    verdict = session.stage("gate", gate.judge, candidate, current, held, held_rows, recent.job, session.pool)
+    decision = verdict.enact(store, str(candidate.version), current and current.version, why)
+    return decision | {"refit": kept is None, "rows_threshold": candidate.facts["rows_threshold"]}
+
+
+def _candidate(
+    plan: Plan, kept: Calibration | None, source: Source, recent: Recent, session: Session
+) -> tuple[Calibration, int]:
+    """Return the candidate, and the first window after all that its map saw."""
+    settings, newest = FitSettings.of(recent.job), recent.within(source, plan.threshold)
+    if plan.fit is None:
+        map_end = _map_end(kept, recent)
+        assert kept is not None
+        assert map_end is not None
+        return renew(kept, newest, session), map_end
+    if recent.rows_in(plan.fit) < min(_ENOUGH_TO_FIT, recent.rows_in(plan.threshold)):
+        # A young model has little before its newest windows, so all its rows are split by block instead.
+        return build(recent.within(source, range(plan.fit.start, recent.end)), settings, session), recent.end
+    return renew(build(recent.within(source, plan.fit), settings, session), newest, session), plan.fit.stop

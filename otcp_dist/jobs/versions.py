@@ -1,0 +1,52 @@
+"""List, promote, roll back and prune a model's versions."""
+
+from datetime import UTC, datetime, timedelta
+
+from otcp_dist.jobs.session import Result, Session
+from otcp_dist.settings.base import StoreJob
+from otcp_dist.settings.versions import PromoteJob, PruneJob, RollbackJob
+from otcp_dist.store.history import awaiting_labels
+from otcp_dist.store.versions import Store, version_name
+
+
+def versions(job: StoreJob, session: Session) -> Result:
+    listed = [
+        {"version": info.version, "status": info.status, "created": info.created}
+        | {name: info.facts.get(name) for name in ("method", "confidence", "rows")}
+        | {"reason": info.reason}
+        for info in Store(job.store, job.name).versions()
+    ]
+    return {
+        "current": next((each["version"] for each in listed if each["status"] == "current"), None),
+        "versions": listed,
+    }
+
+
+def promote(job: PromoteJob, session: Session) -> Result:
+    store = Store(job.store, job.name)
+    if job.gate is not None:
+        from otcp_dist.jobs.gate import promote_if_sound
+
+        return promote_if_sound(job, store, session)
+    store.promote(job.version, job.reason)
+    return {"version": version_name(job.version), "current": version_name(job.version)}
+
+
+def rollback(job: RollbackJob, session: Session) -> Result:
+    return {"current": Store(job.store, job.name).rollback(job.reason)}
+
+
+def prune(job: PruneJob, session: Session) -> Result:
+    store = Store(job.store, job.name)
+    # The monitor knows only of the scores that it was shown, so recent service counts as well.
+    since = datetime.now(UTC) - timedelta(days=job.label_days)
+    recent = {v.version for v in store.versions() if v.retired and datetime.fromisoformat(v.retired) > since}
+    waiting = recent | awaiting_labels(store)
+    spared = [version for version in store.prunable(job.keep) if version in waiting]
+    pruned = (store.prunable if job.dry_run else store.prune)(job.keep, waiting)
+    notes = ["This was a dry run: nothing was deleted."] * job.dry_run
+    if recent.intersection(spared):
+        notes.append(
+            f"Versions current in the last {job.label_days:g} days were spared. Lower --label-days to prune them."
+        )
+    return {"current": store.current(), "pruned": pruned, "awaiting_labels": spared, "notes": notes}

@@ -1,0 +1,55 @@
+"""The jobs that run unattended, and their schedules."""
+
+import os
+import re
+
+from pydantic import Field, SecretStr, field_validator
+
+from otcp_dist.settings.base import Location, Settings, StoreJob
+from otcp_dist.settings.columns import CalibrationColumns, ColumnSettings
+from otcp_dist.settings.fit import FitSettings
+from otcp_dist.settings.policy import WINDOW, PolicySettings
+from otcp_dist.settings.versions import GateSettings, Retention
+
+
+class WatchJob(CalibrationColumns, FitSettings, PolicySettings, GateSettings, StoreJob):
+    data: Location = Field(description="Where predictions with their true values pile up.")
+    time: str = Field(description="The column that holds each row's time.")
+
+    @field_validator("window")
+    @classmethod
+    def _is_a_time(cls, value: str) -> str:
+        if not WINDOW.findall(value)[0][1]:
+            raise ValueError("a scheduled job needs a length of time, such as 6h or 1d, not a number of rows")
+        return value
+
+
+class RecalibrateJob(Retention, WatchJob):
+    keep: int | None = Field(None, ge=0, description="Then prune all but this many of the newest versions.")
+
+
+class ArrivalsJob(ColumnSettings, PolicySettings, StoreJob):
+    inbox: Location = Field(description="The folder or glob where files of predictions arrive.")
+    out: Location = Field(description="The folder that gets one folder of scores for each file.")
+
+
+class ServeSettings(Settings):
+    """The keys of a job file that only `otcp serve` reads. They are never a flow's parameters."""
+
+    score_cron: str = "*/10 * * * *"
+    monitor_cron: str = "15 * * * *"
+    recalibrate_cron: str = "30 2 * * *"
+    timezone: str = "UTC"
+    retries: int = Field(3, ge=0, le=20)
+    retry_seconds: float = Field(30, ge=0)
+    webhook: SecretStr = Field(
+        default_factory=lambda: SecretStr(os.environ.get("OTCP_WEBHOOK", "")), validate_default=True
+    )
+
+    @field_validator("webhook")
+    @classmethod
+    def _from_the_environment(cls, value: SecretStr) -> SecretStr:
+        url = os.path.expandvars(value.get_secret_value())
+        if url and not re.fullmatch(r"https?://[^\s$]+", url):
+            raise ValueError("give an http or https URL, or a $VARIABLE that is set to one")
+        return SecretStr(url)
