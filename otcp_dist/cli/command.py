@@ -10,13 +10,17 @@ import typer
 from pydantic.fields import FieldInfo
 
 from otcp_dist.cli import display
-from otcp_dist.settings.base import Job, flag
+from otcp_dist.settings.base import Job, Settings, flag
 from otcp_dist.settings.catalog import Entry
 from otcp_dist.settings.columns import CalibrationColumns
 from otcp_dist.settings.config import JobFile
 from otcp_dist.settings.fit import FitSettings
 
-_PANELS = {"Method": FitSettings, "Columns and files": CalibrationColumns, "Where it runs": Job}
+_PANELS: dict[str, type[Settings]] = {
+    "Method": FitSettings,
+    "Columns and files": CalibrationColumns,
+    "Where it runs": Job,
+}
 _COMMON = {
     "config": Annotated[
         str | None, typer.Option(metavar="JOB.toml", help="Read settings from a job file; flags win.")

@@ -148,21 +148,32 @@ def as_name(value: Any) -> str | None:
 def as_matrix(
     values: Any, what: str, names: tuple[str, ...] | int, prefixes: tuple[str, ...] = ("",)
 ) -> Floats:
-    """Return a caller's array or data frame as (n, d) float64. Columns that carry the names are matched by them."""
+    """Return an array or data frame as (n, d) float64. Columns that carry the names are matched by them."""
     width = names if isinstance(names, int) else len(names)
     columns = [str(column) for column in getattr(values, "column_names", getattr(values, "columns", ()))]
     try:
         matrix = np.asarray(values, np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"The {what} must be a table of numbers: {error}.") from None
-    for prefix in () if isinstance(names, int) else prefixes:
-        if set(wanted := [prefix + name for name in names]) <= set(columns):  # type: ignore[union-attr]
-            return matrix[:, [columns.index(name) for name in wanted]]
+    if not isinstance(names, int) and columns:
+        matrix = matrix[:, _places(columns, names, prefixes, what)]
     if matrix.ndim == 1 and (width == 1 or len(matrix) == width):
         matrix = matrix.reshape(-1, width)
     if matrix.ndim != 2 or matrix.shape[1] != width:
         raise InputError(f"The {what} must have the shape (rows, {width}); got {matrix.shape}.")
     return matrix
+
+
+def _places(columns: list[str], names: tuple[str, ...], prefixes: tuple[str, ...], what: str) -> list[int]:
+    missing = {prefix: [name for name in names if prefix + name not in columns] for prefix in prefixes}
+    prefix = min(prefixes, key=lambda prefix: len(missing[prefix]))
+    if not missing[prefix]:
+        return [columns.index(prefix + name) for name in names]
+    if any(all(name.isdecimal() for name in either) for either in (columns, names)):
+        return list(range(len(columns)))  # One side has no names to go by.
+    raise InputError(
+        f"The {what} lack {', '.join(missing[prefix])}. Name the columns so, or pass a plain array."
+    )
 
 
 def require_finite(matrix: Floats, what: str) -> Floats:

@@ -10,7 +10,7 @@ from otcp_dist.conformal.adapt import neighbors
 from otcp_dist.conformal.adapt.neighbors import Neighbors
 from otcp_dist.conformal.adapt.scale import Scale
 from otcp_dist.conformal.calibrated import Calibrated, Cases
-from otcp_dist.conformal.label_sets import LabelSets
+from otcp_dist.conformal.label_sets import LabelSets, label_errors
 from otcp_dist.conformal.methods import labels
 from otcp_dist.conformal.problem import Problem
 from otcp_dist.conformal.region import Region
@@ -65,7 +65,7 @@ def pose(cases: Cases, task: str, settings: FitSettings, run: Mapper) -> Draft:
         )
     adapter: Scale | Neighbors | None = None
     if cases.features is not None and settings.adapt_method == "scale":
-        adapter = Scale.fit(cases.features, scores, simplex, settings.seed, run)
+        adapter = Scale.fit(cases.features, scores, simplex, settings, run)
         scores = adapter.frame(cases.features).standardise(scores)
     elif cases.features is not None:
         scores = scores[: neighbors.MAX_ROWS]
@@ -97,4 +97,4 @@ def _scores(cases: Cases) -> Floats:
         return cases.scores
     assert cases.prediction is not None
     assert cases.label is not None
-    return np.abs((cases.label[:, None] == np.arange(cases.prediction.shape[1])) - cases.prediction)
+    return abs(label_errors(cases.prediction, cases.label))

@@ -23,7 +23,8 @@ def turns(rows: int, enough: int = 4000) -> int:
 def thresholds_near(values: Floats, confidence: float) -> Floats:
     """Return held-out thresholds for a band of levels: their mean size is steadier than any one level's."""
     levels = confidence + min(confidence, 1 - confidence) * np.linspace(-0.4, 0.4, 9)
-    return np.sort(values)[(levels * len(values)).astype(int)]
+    thresholds: Floats = np.sort(values)[(levels * len(values)).astype(int)]
+    return thresholds
 
 
 def first_good_enough(log_sizes: Floats, rows: int) -> int:

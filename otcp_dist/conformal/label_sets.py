@@ -124,6 +124,12 @@ class LabelSets(Calibrated):
         return Cases(self._row_codes(groups, len(matrix)), prediction=matrix, label=label)
 
 
+def label_errors(probabilities: Floats, labels: Ints) -> Floats:
+    """Return `one_hot(label) - probabilities`. Its absolute value is the score."""
+    errors: Floats = (labels[:, None] == np.arange(probabilities.shape[1])) - probabilities
+    return errors
+
+
 def _checked(probabilities: Floats) -> Floats:
     if probabilities.size and not (probabilities.min() >= -1e-6 and probabilities.max() <= 1 + 1e-6):
         raise InputError("A probability is missing, or not between 0 and 1. Pass probabilities, not logits.")

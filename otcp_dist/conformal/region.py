@@ -61,7 +61,7 @@ class Region(Calibrated):
         return self._apply(lambda c: self.values(c) <= by_group(limits, c.groups), scores, groups, features)
 
     def p_value(self, scores: Any, *, groups: Any = None, features: Any = None) -> Floats:
-        """Return conformal p-values: a score is covered at level `c` exactly when its own is above `1 - c`."""
+        """Return p-values: a score is covered at level `c` exactly when its own is above `1 - c`."""
         return self._apply(lambda c: self.ladder.p_values(self.values(c), c.groups), scores, groups, features)
 
     def rank(self, scores: Any, *, features: Any = None) -> Floats:

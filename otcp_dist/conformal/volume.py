@@ -34,9 +34,11 @@ class Proposal:
     def in_ball(cls, radius: float, outputs: int, simplex: bool) -> "Proposal":
         """Suit any fair part of the ball: Gaussians from its own size down, which bounds the weights."""
         fitting = radius / (outputs + 1) * 1.3 if simplex else radius / math.sqrt(outputs + 1)
-        scales = max(fitting, 1e-12) * np.exp(-0.4 * np.arange(6) / math.sqrt(outputs))
+        # A Gaussian's radius varies by about 1 / sqrt(2 d), so neighbouring scales overlap.
+        steps = np.arange(4 + int(2 * math.sqrt(outputs)))
+        scales = max(fitting, 1e-12) * np.exp(-0.5 * steps / math.sqrt(outputs))
         roots = np.eye(outputs) / scales[:, None, None]
-        return cls(Mixture.of(-0.3 * np.arange(6), np.zeros((6, outputs)), roots), simplex)
+        return cls(Mixture.of(-np.log1p(steps), np.zeros((len(steps), outputs)), roots), simplex)
 
     def draw(self, rows: int, rng: np.random.Generator) -> Draws:
         points, components = self.mixture.draw(rows, rng)
@@ -68,7 +70,8 @@ def estimate(values: Callable[[Floats], Floats], proposal: Proposal, thresholds:
         total += covered @ weights
         squares += covered @ weights**2
         errors = np.sqrt(np.maximum(squares - total**2 / (batches * _BATCH), 0)) / total
-        if errors.max() <= _TARGET_ERROR and squares.max() > 0:
+        errors[squares == 0] = 1
+        if errors.max() <= _TARGET_ERROR:
             break
     return Volumes(unit + np.log(total / batches), errors)
 

@@ -55,7 +55,7 @@ def build(source: Source, settings: FitSettings, session: Session) -> Calibratio
 
 
 def renew(calibration: Calibration, source: Source, session: Session) -> Calibration:
-    """Keep the map, and take new thresholds from all of the source's rows. The map must never have seen them."""
+    """Keep the map, and take new thresholds from all of the source's rows, which it must never have seen."""
     region = session.stage("threshold", _with_thresholds, calibration.region, source, None, session.pool)
     renewed = facts.of_renewal(calibration.facts, region, Blocks.survey(source, 0, session.pool))
     return Calibration(region, calibration.layout, renewed)

@@ -20,7 +20,17 @@ Facts = dict[str, Any]
 
 _REPORTED = (
     *("task", "method", "confidence", "rows", "rows_fit", "rows_threshold", "blocks_threshold"),
-    *("pending", "skipped", "threshold", "solver", "smoothing", "envelope_share", "grid_size", "chunks"),
+    *(
+        "pending",
+        "skipped",
+        "threshold",
+        "solver",
+        "smoothing",
+        "envelope_share",
+        "grid_size",
+        "chunks",
+        "rows_solved",
+    ),
 )
 
 
@@ -67,8 +77,8 @@ def summary(calibration: Calibration) -> Facts:
         reported["groups"] = len(region.groups.names)
     if region.groups.grouped and region.groups.names[-1] == OTHER:
         notes.append(
-            f"{len(region.groups.names) - 1:,} groups have their own threshold. Thin and unseen groups share "
-            f'that of "{OTHER}", which has {region.ladder.rows[-1]:,} threshold rows.'
+            f"{len(region.groups.names) - 1:,} groups have their own threshold. Thin and unseen groups "
+            f'share that of "{OTHER}", which has {region.ladder.rows[-1]:,} threshold rows.'
         )
     return reported | {"max_confidence": region.max_confidence, "notes": notes}
 

@@ -60,9 +60,10 @@ class Source:
         parts: Sequence[Partition | Rows] = (
             self.origin.partitions if isinstance(self.origin, Table) else [self.origin]
         )
-        return pool.fold(
+        merged: Value | None = pool.fold(
             partial(_fold_part, self.layout, self.filters, function, merge_present), parts, merge_present
         )
+        return merged
 
 
 def _fold_part(

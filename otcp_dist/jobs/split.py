@@ -81,8 +81,7 @@ class Survey:
 
 
 def _thinned(values: Array) -> Array:
-    values = np.sort(values)
-    values = values[np.append(True, values[1:] != values[:-1])[: len(values)]]
+    values = np.unique(values)
     return (
         values
         if len(values) <= _SURVEYED

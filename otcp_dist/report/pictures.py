@@ -23,7 +23,7 @@ _BLUES = ("#dbe9f6", "#9ecae1", "#4292c6")
 def region_figure(region: Region, scores: Floats | None = None) -> Figure:
     """Draw nested regions, with the scores if given: beside their ranks in two dimensions, by pairs beyond.
 
-    An adaptive region is drawn in its standardised units, without scores. With groups, the last one's is drawn.
+    An adaptive region is drawn in standardised units, without scores. Of groups, the last is drawn.
     """
     scores = None if scores is None or region.adapter else np.asarray(scores, np.float64)[:_POINTS]
     outputs = len(region.names)

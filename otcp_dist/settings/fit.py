@@ -47,7 +47,7 @@ class FitSettings(Settings):
     def _solve_fits_in_memory(self) -> Self:
         if self.cells * self.rows_per_chunk > MAX_SOLVE_CELLS:
             raise ValueError(
-                f"A chunk of {self.rows_per_chunk:,} rows on {self.cells:,} grid points needs too much memory. "
+                f"A chunk of {self.rows_per_chunk:,} rows on {self.cells:,} grid points is too large. "
                 f"Keep --chunk-rows times --grid-size at most {MAX_SOLVE_CELLS:,}"
             )
         return self

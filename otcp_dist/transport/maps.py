@@ -48,7 +48,7 @@ class TransportMap:
     def _invert(self, ranks: Floats, reach: float) -> Floats:
         # Newton's method needs a start near the answer, so it follows the answer as the temperature falls.
         final = max(self.temperature, 1e-3)
-        points = np.zeros(ranks.shape)
+        points: Floats = np.zeros(ranks.shape)
         for temperature in final * 3.0 ** np.arange(max(0, int(-np.log(final) / np.log(3))), -1, -1):
             conjugate = _Conjugate(self.grid.astype(np.float64), self.potential, temperature, reach)
             points = conjugate.minimise(points, ranks)

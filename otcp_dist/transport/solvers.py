@@ -95,4 +95,4 @@ class Solver:
 
 
 # These cases raise SolverError above. `catch_warnings` around the calls would not be safe on threads.
-warnings.filterwarnings("ignore", "numItermax reached|Warning: numerical errors", module=r"ot\.")
+warnings.filterwarnings("ignore", "numItermax reached|Warning: numerical errors", UserWarning)

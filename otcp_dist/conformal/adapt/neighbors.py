@@ -118,7 +118,9 @@ def local_log_volumes(shape: Shape, potentials: Floats, thresholds: Floats) -> F
     )
     unit = draws.log_weights.min()
     weights = np.exp(draws.log_weights - unit)
-    logs = len(whitening.scale) * np.log(thresholds + 1e-30, dtype=np.float64) + unit + whitening.log_volume
+    logs: Floats = (
+        len(whitening.scale) * np.log(thresholds + 1e-30, dtype=np.float64) + unit + whitening.log_volume
+    )
     offsets = whitening.invert(draws.points) - whitening.centre
     for at in range(0, len(thresholds), _BLOCK):
         rows = slice(at, at + _BLOCK)

@@ -28,7 +28,8 @@ class Density:
 
     def values(self, view: View) -> Floats:
         fall = np.float32(self._ceiling) - self.mixture.log_density(view.points)
-        return np.sqrt(2 * np.maximum(fall, 0))
+        deviations: Floats = np.sqrt(2 * np.maximum(fall, 0))
+        return deviations
 
     def proposal(self, ranks: RankMap, threshold: float) -> Proposal:
         """Stretch each component to the ellipsoid in which it alone reaches the level, and a copy beyond."""

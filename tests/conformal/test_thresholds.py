@@ -1,0 +1,71 @@
+import operator
+from functools import reduce
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from otcp_dist.conformal.ladder import TOLERANCE, threshold_position
+from otcp_dist.conformal.selection import select
+
+
+def ladder_of(values, groups, confidence, cuts=(), claimed_rows=None):
+    parts = list(zip(np.split(values, cuts), np.split(groups, cuts), strict=True))
+
+    def scan(sieve):
+        return reduce(operator.add, (sieve(*part) for part in parts))
+
+    return select(scan, claimed_rows or len(values), groups.max() + 1, confidence, lambda ladder: None)
+
+
+def exact(values, confidence):
+    return np.sort(values)[threshold_position(len(values), confidence) - 1]
+
+
+@settings(max_examples=25, deadline=None, derandomize=True, database=None)
+@given(
+    st.integers(0, 2**32),
+    st.sampled_from([1, 3, 400]),
+    st.sampled_from([0.5, 0.55, 0.9, 0.95]),
+    st.booleans(),
+)
+def test_every_group_gets_its_exact_order_statistic_however_the_rows_are_cut(seed, count, confidence, tied):
+    rng = np.random.default_rng(seed)
+    values = np.exp(rng.normal(size=120_000) * rng.choice([1e-3, 1, 8])).astype("f4")
+    values[: 60_000 * tied] = np.quantile(values, 0.8)
+    groups = rng.integers(count, size=len(values), dtype="i4")
+    # Claiming a huge table makes the summaries coarse, so that further passes are needed.
+    ladder = ladder_of(values, groups, confidence, np.sort(rng.integers(len(values), size=4)), 10**9)
+    expected = [exact(values[groups == group], confidence) for group in range(count)]
+    np.testing.assert_array_equal(ladder.values[ladder.rungs_at(confidence)], expected)
+    whole = ladder_of(values, groups, confidence, claimed_rows=10**9)
+    np.testing.assert_array_equal(ladder.values, whole.values)
+    np.testing.assert_array_equal(ladder.counts, whole.counts)
+
+
+@pytest.mark.parametrize("claimed_rows", [None, 10**9])
+def test_other_levels_round_up_and_only_slightly(rng, claimed_rows):
+    values = np.sort(rng.exponential(size=300_000).astype("f4"))
+    ladder = ladder_of(values, np.zeros(len(values), "i4"), 0.9, claimed_rows=claimed_rows)
+    assert len(ladder.values) < 20_000
+    for level in [*rng.uniform(0.01, 0.999, 200).round(6), 0.99999]:
+        [threshold] = ladder.thresholds(level)
+        assert threshold >= exact(values, level)
+        assert np.searchsorted(values, threshold) / len(values) <= level + 6e-4
+
+
+def test_p_values_count_the_rows_at_least_as_unusual_and_agree_with_every_level(rng):
+    values, groups = np.arange(1, 1000, dtype="f4"), np.zeros(2001, "i4")
+    ladder, new = ladder_of(values, groups[:999], 0.9), np.arange(0, 1000.5, 0.5, dtype="f4")
+    p_values = ladder.p_values(new, groups)
+    np.testing.assert_allclose(p_values, (1 + (values >= new[:, None]).sum(axis=1)) / 1000)
+    for percent in range(1, 100):
+        covered = new <= ladder.thresholds(percent / 100)
+        np.testing.assert_array_equal(covered, p_values > 1 - percent / 100)
+        np.testing.assert_array_equal(covered, p_values > (100 - percent) / 100)
+
+
+def test_a_last_bit_does_not_drop_a_block_of_ties():
+    [threshold] = ladder_of(np.full(50, 3, "f4"), np.zeros(50, "i4"), 0.9).thresholds(0.9)
+    assert np.nextafter(np.float32(3), np.inf) <= threshold <= 3 * (1 + 2 * TOLERANCE)
