@@ -9,7 +9,7 @@ from otcp_dist.transport.grid import reference_grid
 
 
 def ellipsoid_volume(scores: np.ndarray, seed: int) -> float:
-    """The textbook conformal ellipsoid at 90%: mean and covariance from one half, the radius from the other."""
+    """The textbook ellipsoid at 90%: mean and covariance from one half, radius from the other."""
     fit, rest = np.array_split(np.random.default_rng(seed).permutation(scores), 2)
     factor = np.linalg.cholesky(np.cov(fit.T))
     distances = np.sort(np.linalg.norm(np.linalg.solve(factor, (rest - fit.mean(axis=0)).T), axis=0))

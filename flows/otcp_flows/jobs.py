@@ -16,6 +16,7 @@ from otcp_dist.jobs.session import Result, Watcher, run_job
 from otcp_dist.presentation import sections, text
 from otcp_dist.settings.base import Job
 from otcp_dist.settings.catalog import CATALOG, Entry
+from otcp_flows.charts import publish_chart
 
 Value = TypeVar("Value")
 
@@ -57,7 +58,9 @@ def publish_summary(job: str, model: str, result: Result) -> None:
         lines += ["", f"## {_plain(title)}" * bool(title), "", _row(headings), "|---" * len(headings) + "|"]
         lines += map(_row, rows)
     lines += [f"\n{_plain(text(note))}" for note in result.get("notes", ())]
-    create_markdown_artifact("\n".join(lines), key=re.sub(r"[^a-z0-9]+", "-", f"otcp-{job}-{model}".lower()))
+    key = re.sub(r"[^a-z0-9]+", "-", f"otcp-{job}-{model}".lower())
+    create_markdown_artifact("\n".join(lines), key=key)
+    publish_chart(key, result)
 
 
 def _row(cells: list[str]) -> str:

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from otcp_dist.cli import command, demo
+from otcp_dist.cli import command, demo, serve
 from otcp_dist.errors import OtcpError
 from otcp_dist.presentation import text
 from otcp_dist.settings.catalog import CATALOG

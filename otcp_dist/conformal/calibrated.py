@@ -1,5 +1,6 @@
 """What regions and label sets share: a threshold for each group, at any level."""
 
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -138,7 +139,7 @@ def as_name(value: Any) -> str | None:
     """
     if isinstance(value, float | np.floating):
         return None if np.isnan(value) else str(int(value) if float(value).is_integer() else value)
-    text = "" if value is None else str(value).strip()
+    text = "" if value is None else unicodedata.normalize("NFC", str(value).strip())
     whole, point, rest = text.partition(".")
     if point and whole.lstrip("-").isdecimal() and rest and not rest.strip("0"):
         return whole

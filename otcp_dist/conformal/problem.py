@@ -32,7 +32,9 @@ class Problem:
     def pose(cls, scores: Floats, settings: FitSettings, whitening: Whitening, simplex: bool) -> Self:
         tuned = (settings.smoothing == "auto" or settings.method == "auto") and folds.turns(len(scores))
         parts = tuple(scores[fold] for fold in folds.folds(len(scores))) if tuned else (scores,)
-        grid = reference_grid(settings.cells, scores.shape[1], simplex=simplex, seed=settings.seed)
+        grid = reference_grid(
+            settings.cells(scores.shape[1]), scores.shape[1], simplex=simplex, seed=settings.seed
+        )
         # Solved at the temperature that it is applied at, Sinkhorn gives the entropic map itself.
         fixed = 0.0 if settings.smoothing == "auto" else settings.smoothing
         regularization = fixed or 0.1 / (math.sqrt(scores.shape[1]) if simplex else 1)

@@ -70,8 +70,8 @@ def summary(calibration: Calibration) -> Facts:
         reported["size"] = math.exp(log_size) if log_size < 709 else None
     if facts["blocks_threshold"]:
         notes.append(
-            "Rows were split by block. If rows in a block depend on each other, the guarantee is approximate, "
-            f"and its sample size is the {facts['blocks_threshold']:,} threshold blocks."
+            "Rows were split by block. If rows in a block depend on each other, the guarantee is "
+            f"approximate, and its sample size is the {facts['blocks_threshold']:,} threshold blocks."
         )
     if region.groups.grouped:
         reported["groups"] = len(region.groups.names)

@@ -34,20 +34,19 @@ class FitSettings(Settings):
     neighbors: int = Field(100, ge=8, le=2048, description="Fit rows in each local problem.")
     allow_empty: bool = Field(False, description="Leave a label set empty, not add the top label.")
 
-    @property
-    def cells(self) -> int:
+    def cells(self, outputs: int) -> int:
         """The grid's size. Smoothing interpolates between points, so it needs fewer."""
-        return self.grid_size or (1024 if self.smoothing == 0 else 256)
+        return self.grid_size or (1024 if self.smoothing == 0 else 128 if outputs <= 2 else 256)
 
     @property
     def rows_per_chunk(self) -> int:
-        return self.chunk_rows or max(1024, self.cells)
+        return self.chunk_rows or max(1024, self.grid_size or 0)
 
     @model_validator(mode="after")
     def _solve_fits_in_memory(self) -> Self:
-        if self.cells * self.rows_per_chunk > MAX_SOLVE_CELLS:
+        if (self.grid_size or 0) * self.rows_per_chunk > MAX_SOLVE_CELLS:
             raise ValueError(
-                f"A chunk of {self.rows_per_chunk:,} rows on {self.cells:,} grid points is too large. "
+                f"A chunk of {self.rows_per_chunk:,} rows on {self.grid_size:,} grid points is too large. "
                 f"Keep --chunk-rows times --grid-size at most {MAX_SOLVE_CELLS:,}"
             )
         return self

@@ -60,7 +60,8 @@ def test_flags_win_over_the_model_which_wins_over_the_file(run, tmp_path):
     (tmp_path / "jobs").mkdir()
     job = tmp_path / "jobs" / "job.toml"
     job.write_text(
-        'data = "../good.parquet"\nstore = "s"\nout = "o"\nfit-rows = 50\nmethod = "box"\nconfidence = 0.5\n[models.a]\nconfidence = 0.8'
+        'data = "../good.parquet"\nstore = "s"\nout = "o"\nfit-rows = 50\n'
+        'method = "box"\nconfidence = 0.5\n[models.a]\nconfidence = 0.8'
     )
     code, out, _ = run("calibrate", "--config", job, "--method", "ellipsoid", "--json")
     result = json.loads(out)
