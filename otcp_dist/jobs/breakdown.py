@@ -13,7 +13,7 @@ from otcp_dist.tables.arrow import distinct_text, to_numpy
 from otcp_dist.tables.values import NO_VALUE
 
 MAX_VALUES = 100_000
-_MOST_INTEGERS, _MOST_FRACTIONS = 100, 20
+_MOST_NUMBERS = 60
 _PARTS = 5
 
 
@@ -55,12 +55,10 @@ class Breakdown:
 
     @classmethod
     def of(cls, column: str, values: pa.Array, covered: Bools, size: Floats) -> Self:
-        if not is_numeric(values.type):
-            most = MAX_VALUES
-        else:
-            most = _MOST_INTEGERS if pa.types.is_integer(values.type) else _MOST_FRACTIONS
-            if len(np.unique(as_numbers(values[: 20 * most]))) > most:
-                return cls(column, most, None)
+        most = _MOST_NUMBERS if is_numeric(values.type) else MAX_VALUES
+        # A glance at the first rows usually saves spelling out every number.
+        if most == _MOST_NUMBERS and len(np.unique(as_numbers(values[: 20 * most]))) > most:
+            return cls(column, most, None)
         texts, codes = distinct_text(values)
         # Objects, because a fixed width would make every key as long as the longest.
         names = np.array([NO_VALUE if text is None else text for text in texts.to_pylist()], object)

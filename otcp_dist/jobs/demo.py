@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from otcp_dist.conformal.region import Region
@@ -20,6 +21,7 @@ RunJob = Callable[[str, dict[str, Any]], Result]
 
 _MARKER = ".otcp-demo"
 _PARTITIONS = 8
+_DAYS, _CALM_DAYS, _DAILY_ROWS = 90, 60, 500
 
 
 def run(job: DemoJob, run_job: RunJob) -> Result:
@@ -35,17 +37,33 @@ def run(job: DemoJob, run_job: RunJob) -> Result:
     region = Calibration.load(Store(store)).region
     assert isinstance(region, Region)
     region_figure(region, mixture_residuals(2500, rng)).savefig(folder / "region.png", dpi=130)
+    # A later demo in this folder continues the stream, as the monitor counts no row twice.
+    first_day = _DAYS * (int(calibrated["version"][1:]) - 1)
+    pq.write_table(_drifting_stream(first_day, rng), stream := folder / "stream.parquet")
+    monitored = run_job("monitor", {"data": str(stream), "store": store, "time": "time", "window": "1d"})
+    report = run_job("report", {"store": store, "out": str(folder / "report.html")})
     return {
         "calibration_rows": calibrated["rows"],
         "test_rows": evaluated["rows"],
         "confidence": calibrated["confidence"],
         "coverage": evaluated["coverage"],
         "mean_size": evaluated["mean_size"],
+        "planted_drift": f"After {_CALM_DAYS} calm days of a stream, the true values of north begin to rise.",
+        "monitor_says": monitored["verdict"],
         "data": str(history),
         "store": store,
         "scored": scored["out"],
         "picture": str(folder / "region.png"),
+        "report": report["out"],
     }
+
+
+def _drifting_stream(first_day: int, rng: np.random.Generator) -> pa.Table:
+    days = np.arange(_DAYS * _DAILY_ROWS) / _DAILY_ROWS
+    residuals = mixture_residuals(len(days), rng)
+    residuals[:, 1] += np.interp(days, [_CALM_DAYS, _DAYS], [0, 0.3])
+    times = np.datetime64("2026-01-01", "s") + np.rint((first_day + days) * 86_400).astype(np.int64)
+    return prediction_table(residuals, rng).append_column("time", pa.array(times))
 
 
 def _claim(folder: Path) -> Path:

@@ -18,6 +18,7 @@ from otcp_dist.monitoring.slab import worst_slab
 from otcp_dist.monitoring.tally import Tally, finite
 from otcp_dist.settings.monitor import EvaluateJob
 from otcp_dist.store.versions import Store
+from otcp_dist.tables.names import loose
 
 _LEVELS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _SAMPLED_ROWS = 200_000
@@ -50,9 +51,7 @@ def _plan(job: EvaluateJob, source: Source, calibration: Calibration, session: S
         raise InputError(f"--by {nested[0]} holds several values in a row. Convert it to text.")
     named = table.columns.select(job.slab, "--slab") if job.slab else table.columns.matching("x_*")
     # Text files hold their numbers as text.
-    textual = {
-        name: job.decimal or piece.decimal for piece in table.partitions[0].pieces for name in piece.numeric
-    }
+    textual = {name: piece for piece in table.partitions[0].pieces for name in piece.numeric}
     numeric = {field.name for field in table.schema if is_numeric(field.type)} | textual.keys()
     if job.slab and (wrong := [column for _, column in named if column not in numeric]):
         raise InputError(f"--slab takes numeric columns, and {wrong[0]} is not one. Use --by for it.")
@@ -63,9 +62,10 @@ def _plan(job: EvaluateJob, source: Source, calibration: Calibration, session: S
         replace(calibration, layout=layout),
         levels=sorted({level for level in _LEVELS if level <= region.max_confidence} | {region.confidence}),
         by=by,
-        slab=[column for _, column in named if column in numeric][:_SLAB_COLUMNS],
+        slab=sorted((column for _, column in named if column in numeric), key=loose)[:_SLAB_COLUMNS],
         slab_columns=0 if job.slab else _SLAB_COLUMNS,
         textual=textual,
+        spelling=table.partitions[0].spelling,
         block_width=width,
         share=_SAMPLED_ROWS / source.rows,
     )

@@ -45,7 +45,7 @@ def with_clock(source: Source, windows: Windows) -> Source:
 
 
 def check_size(tally: Tally) -> Tally:
-    if len(tally) > 2 * MAX_WINDOWS or tally.numbers > _MAX_NUMBERS:
+    if len(tally) > MAX_WINDOWS or tally.numbers > _MAX_NUMBERS:
         raise InputError(
             f"The table spans {len(tally):,} windows or more, which is too many. Lengthen --window."
         )

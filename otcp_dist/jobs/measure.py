@@ -7,7 +7,6 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from otcp_dist.arrays import Bools, Floats, Ints
 from otcp_dist.conformal.region import Region, by_group
@@ -16,8 +15,10 @@ from otcp_dist.jobs.calibration import Calibration
 from otcp_dist.jobs.identity import sample
 from otcp_dist.jobs.source import kept
 from otcp_dist.jobs.split import Survey, blocks_of, keys
-from otcp_dist.tables.arrow import blanked, from_numpy, is_text
+from otcp_dist.tables.arrow import from_numpy, is_text
+from otcp_dist.tables.partition import Batch, Piece, Spelling
 from otcp_dist.tables.rows import Rows
+from otcp_dist.tables.values import Values
 
 _SIZE = "(size)"
 
@@ -69,8 +70,9 @@ class Measure:
     slab: list[str]
     slab_columns: int
     """Features and predictions join the slab's columns, up to this many in all."""
-    textual: dict[str, str]
-    """The decimal mark of each numeric column that is read as text."""
+    textual: dict[str, Piece]
+    """The numeric columns that are read as text, each with a file that has it."""
+    spelling: Spelling
     block_width: int | None
     share: float
 
@@ -144,6 +146,7 @@ class Measure:
             return column.cast(pa.date32(), safe=False)
         if name not in self.textual or not is_text(column.type):
             return column
-        text = pc.replace_substring(pc.utf8_trim_whitespace(column), self.textual[name], ".")
-        number = pc.match_substring_regex(text, r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$")
-        return blanked(text, pc.invert(number)).cast(pa.float64())
+        first = int(rows.position[0]) if len(rows) else 0
+        batch = Batch({name: column}, len(rows), first, first, self.textual[name])
+        # These columns only describe rows, so a value that is no number counts as missing.
+        return from_numpy(Values(batch, self.spelling, skip_invalid=True).numbers(name))

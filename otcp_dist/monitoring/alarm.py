@@ -25,6 +25,8 @@ _EARLY_HAZARD = 0.015
 _UNREST = 1e-4
 """The chance in a window that the dispersion changes, so that one odd window is not enough for an alarm."""
 _REDRAW = 0.01
+_RECOVERY = 0.003
+"""The chance in a window that a fall ends. It can only lower the evidence."""
 _MARGIN = 0.35
 """The least change that matters, in log odds of a miss: 0.90 to 0.86, or to 0.93."""
 _TOLERANCE, _DOUBT = 0.1, 0.75
@@ -80,9 +82,12 @@ class Alarm:
         hazard = self._share * (_HAZARD + _EARLY_HAZARD / self._looks**1.5)
         likelihood = _likelihood(rows, rows - covered)
         fallen = self._fallen + fall * (hazard * (self._steady + self._fallen).sum(axis=0))
-        # Unrest mostly keeps a steady miss rate. After a fall it draws a new one, which is a recovery.
+        # Unrest mostly keeps a steady miss rate. After a fall it draws a new one.
         rates = self._steady.sum(axis=1, keepdims=True) + prior * (self._fallen.sum() + _REDRAW)
-        steady = (self._steady + rates * (self._share * _UNREST * _CORRELATION_PRIOR)) * likelihood
+        recovered = prior * (_RECOVERY * self._fallen.sum(axis=0))
+        steady = (
+            self._steady + recovered + rates * (self._share * _UNREST * _CORRELATION_PRIOR)
+        ) * likelihood
         aged = (self._aged + fallen) * likelihood
         fallen *= likelihood
         scale = 1 / (steady.sum() + fallen.sum())

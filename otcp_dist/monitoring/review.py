@@ -150,7 +150,7 @@ class Review:
             what = f"{version} fell short of {target:g} {when} in group {', '.join(names[:_NAMED])}{more}"
         causes = [row["finding"] for row in diagnosis if row["change"]]
         return f"Alarm: {what}. " + (
-            f"Most changed: {causes[0]}." if causes else "No single output explains it."
+            f"Above all, {causes[0]}." if causes else "No single output explains it."
         )
 
     def _notes(self, version: str, generous: bool) -> list[str]:

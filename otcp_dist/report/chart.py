@@ -36,6 +36,8 @@ def coverage_chart(windows: Sequence[dict[str, Any]], target: float) -> Figure:
     axes.scatter(x[~alarm], (covered / rows)[~alarm], dot, _BLUE, alpha=0.5, linewidths=0, label="window")
     if alarm.any():
         axes.scatter(x[alarm], (covered / rows)[alarm], dot, _RED, linewidths=0, label="in alarm", zorder=3)
+        whole = axes.get_xaxis_transform()
+        axes.fill_between(x, 0, 1, where=alarm.tolist(), transform=whole, color=_RED, alpha=0.07, lw=0)
     if (span := min(30, len(x) // 8)) > 1:
         trailing = [np.convolve(values, np.ones(span), "valid") for values in (covered, rows)]
         label = f"last {span * int(firsts[1])} windows"

@@ -55,7 +55,7 @@ def test_breakdowns_and_the_worst_slab_find_the_weak_rows(store, rng):
 
 def test_results_do_not_depend_on_partitions_workers_or_format(store, rng, tmp_path):
     table = uneven(rng, 40_000)
-    pyarrow.csv.write_csv(table, tmp_path / "rows.csv")
+    pyarrow.csv.write_csv(table.select(table.column_names[::-1]), tmp_path / "rows.csv")
     expected = otcp_dist.evaluate(table, store, by="site,x_load")
     path = write(table, tmp_path / "rows.parquet", row_group_size=999)
     assert otcp_dist.evaluate(path, store, by="site,x_load", workers=1) == expected
