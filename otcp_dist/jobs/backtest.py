@@ -5,9 +5,11 @@ import numpy as np
 from otcp_dist.conformal import fitting
 from otcp_dist.errors import InputError
 from otcp_dist.jobs.calibrate import build, renew
+from otcp_dist.jobs.calibration import Calibration
 from otcp_dist.jobs.identity import sample
 from otcp_dist.jobs.judging import MAX_WINDOWS, with_clock
 from otcp_dist.jobs.pool import Pool
+from otcp_dist.jobs.regroup import regrouped
 from otcp_dist.jobs.replay import Replay, Timeline
 from otcp_dist.jobs.report import write_page
 from otcp_dist.jobs.session import Result, Session
@@ -33,12 +35,16 @@ def run(job: BacktestJob, session: Session) -> Result:
     most = min(job.max_rows, _MAX_NUMBERS // (len(layout.names) + len(layout.features)))
     share = min(1.0, most / source.rows)
     timeline = session.stage("read", _timeline, source, policy.windows, share, session.pool)
-    # The many small calibrations are not stages of their own.
-    quiet = Session(session.pool)
+
+    def fit(rows: Rows) -> Calibration:
+        past = Source.of_rows(rows, layout)
+        # The many small calibrations are not stages of their own.
+        return regrouped(build(past, settings, Session(session.pool)), past, policy, session.pool)
+
     replay = Replay(
         timeline,
         policy,
-        build=lambda rows: build(Source.of_rows(rows, layout), settings, quiet),
+        build=fit,
         renew=lambda calibration, rows: renew(calibration, Source.of_rows(rows, layout), Session()),
     )
     session.stage("replay", replay.run)

@@ -73,6 +73,13 @@ def test_a_gap_keeps_the_current_version(rng):
     assert result["coverage"] == pytest.approx(0.9, abs=0.02)
 
 
+def test_groups_too_thin_for_the_recent_windows_share_a_threshold(rng):
+    site = rng.choice(["large", "medium", "thin"], 6000, p=[0.7, 0.28, 0.02])
+    result = otcp_dist.backtest(stream(rng, 30, site=site), group="site", **QUICK)
+    assert result["recalibrations"] == 14
+    assert {group["group"] for group in result["groups"]} == {"large", "other"}
+
+
 def test_labels_in_windows_of_rows_on_a_sample(rng):
     result = otcp_dist.backtest(
         label_table(rng, 12_000), window=400, max_rows=6000, **QUICK | {"method": "lac"}
