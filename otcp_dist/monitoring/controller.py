@@ -6,7 +6,7 @@ import numpy as np
 
 from otcp_dist.arrays import Floats, Ints
 
-_STEP = 0.5
+_STEP, _LAG_STEP = 0.5, 0.03
 # The limits are multiples of the target's miss rate. At 0.90, the level stays between 0.75 and 0.995.
 _LOWEST, _HIGHEST = 2.5, 0.05
 _DEBT = 5.0
@@ -28,11 +28,19 @@ class Controller:
 
     target: float
     _raised: float = 0.0
+    _lag_cost: float = 0.0
 
-    def observe(self, rows: int, coverage: float) -> None:
-        """Take a step, given the coverage that `level()` had on a window."""
+    def observe(self, rows: int, coverage: float, delivered: float | None = None) -> None:
+        """Take a step, given the coverage that `level()` would have had on a window.
+
+        When true values are late, the window was scored at an earlier level, which `delivered` another
+        coverage. Stepping on that would oscillate, so only the average gap is made good.
+        """
         miss = 1 - self.target
-        step = _STEP * min(1.0, rows * miss / _FULL_STEP_MISSES)
+        weight = min(1.0, rows * miss / _FULL_STEP_MISSES)
+        if delivered is not None:
+            self._lag_cost += _LAG_STEP * weight * (coverage - delivered - self._lag_cost)
+        step, coverage = _STEP * weight, coverage - self._lag_cost
         floor = max(1 - _LOWEST * miss, self.target / 2) - self.target
         self._raised = min(max(self._raised + step * (self.target - coverage), floor), (1 + _DEBT) * miss)
 

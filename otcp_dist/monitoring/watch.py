@@ -29,6 +29,7 @@ class Watch:
         self.overall = Alarm()
         self._groups: dict[str, Alarm] = {}
         self._windows: list[int] = []
+        self._asked: set[float] = set()
         self._last: Cell | None = None
         self._ringing = False
 
@@ -50,10 +51,16 @@ class Watch:
                 if self._groups[name].ringing:
                     ringing[name] = self._groups[name]
         self._record(cell, ringing)
-        if sampled := int(cell.sums["p_values"].sum()):
-            level = self.controller.level(subject.ceiling)
-            self.controller.observe(sampled, coverage_at(level, cell.sums["p_values"]))
+        self._steer(cell, subject.ceiling)
         return {"alarm": self._ringing, "evidence": float(f"{self.overall.evidence:.3g}")}
+
+    def _steer(self, cell: Cell, ceiling: float) -> None:
+        bins, level = cell.sums["p_values"], self.controller.level(ceiling)
+        self._asked.add(level)
+        followed = cell.confidence != cell.target and cell.confidence in self._asked
+        if sampled := int(bins.sum()):
+            delivered = coverage_at(cell.confidence, bins) if followed else None
+            self.controller.observe(sampled, coverage_at(level, bins), delivered)
 
     def _turn_to(self, cell: Cell) -> None:
         last, self._last = self._last, cell

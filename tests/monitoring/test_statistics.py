@@ -64,6 +64,13 @@ def test_the_controller_stops_at_its_limit_and_soon_comes_back():
     assert controller.level(1.0) == pytest.approx(0.9, abs=0.005)
 
 
+def test_the_controller_makes_good_what_late_true_values_cost():
+    controller = Controller(0.9)
+    for _ in range(300):
+        controller.observe(500, controller.level(1.0), delivered=controller.level(1.0) - 0.02)
+    assert controller.level(1.0) == pytest.approx(0.92, abs=1e-4)
+
+
 def test_a_window_of_one_row_hardly_moves_the_controller():
     controller = Controller(0.9)
     controller.observe(1, 0.0)
