@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 MAX_ROWS = 60
+_IN_TIME_ORDER = ("windows", "versions")
 
 
 def sections(result: Mapping[str, Any]) -> Iterator[tuple[str, list[str], list[list[str]]]]:
@@ -13,10 +14,10 @@ def sections(result: Mapping[str, Any]) -> Iterator[tuple[str, list[str], list[l
     yield "", [], [[_label(key), text(value)] for key, value in singles if value not in (None, [], {})]
     for key, records in tables.items():
         columns = list(dict.fromkeys(column for record in records for column in record))
-        title = _label(key) + f" (the last {MAX_ROWS} of {len(records):,}; --json has all)" * (
-            len(records) > MAX_ROWS
-        )
-        yield title, [*map(_label, columns)], [[text(r.get(c)) for c in columns] for r in records[-MAX_ROWS:]]
+        # Lists in time order matter most at their end. The others put what matters first.
+        end, shown = ("last", records[-MAX_ROWS:]) if key in _IN_TIME_ORDER else ("first", records[:MAX_ROWS])
+        cut = f" (the {end} {MAX_ROWS} of {len(records):,}; --json has all)" * (len(records) > MAX_ROWS)
+        yield _label(key) + cut, [*map(_label, columns)], [[text(r.get(c)) for c in columns] for r in shown]
 
 
 def text(value: Any) -> str:

@@ -28,8 +28,10 @@ class Groups:
         return np.array([places.get(name, len(self.names) - 1) for name in names], np.int32)
 
     @classmethod
-    def fit(cls, counts: Mapping[str | None, int], threshold_rows: int, needed: int, closed: bool) -> Self:
-        """Decide from the fit rows' counts alone. `closed` says that no other group can ever occur."""
+    def fit(
+        cls, counts: Mapping[str | None, int], threshold_rows: int, needed: int, possible: int | None
+    ) -> Self:
+        """Decide from the fit rows' counts alone. `possible` is how many groups there are, if known."""
         from scipy.stats import nbinom
 
         if len(counts) > MAX_GROUPS:
@@ -43,7 +45,7 @@ class Groups:
             return chance
 
         own = int(np.searchsorted(risk(sizes).cumsum(), _RISK, "right"))
-        if closed and own == len(counts):
+        if own == possible:
             return cls(tuple(sorted(str(name) for name in counts)), True)
         # The smallest groups join "other" until it is large enough too.
         left = total - np.append(0, sizes.cumsum())[: own + 1]

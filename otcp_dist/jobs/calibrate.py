@@ -1,9 +1,7 @@
 """Calibrate: plan, sample, solve, merge, set the threshold, publish."""
 
-from collections import Counter
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +14,7 @@ from otcp_dist.conformal.ladder import Ladder, rows_needed
 from otcp_dist.conformal.region import Region
 from otcp_dist.conformal.selection import Sieve, Summary, select
 from otcp_dist.jobs import facts
-from otcp_dist.jobs.calibration import Calibration, cases_of
+from otcp_dist.jobs.calibration import Calibration, cases_of, group_sizes
 from otcp_dist.jobs.pool import Pool
 from otcp_dist.jobs.sample import Sample, draw
 from otcp_dist.jobs.session import Result, Session
@@ -84,16 +82,10 @@ def _finish(source: Source, sample: Sample, draft: Draft, pool: Pool) -> Calibra
         region = replace(region, by_label=layout.group_by_label)
     if not (layout.group or layout.group_by_label):
         return region
-    rows, counts = sample.rows, sample.counts
-    sizes: dict[Any, int]
-    if layout.group_by_label and rows.label is not None:
-        sizes = dict(
-            zip(layout.names, np.bincount(rows.label, minlength=len(layout.names)).tolist(), strict=True)
-        )
-    else:
-        sizes = Counter(rows.group.to_pylist())
+    counts, sizes = sample.counts, group_sizes(layout, sample.rows)
     threshold_rows = counts.known - (counts.eligible if sample.split.blocks else sample.fit_rows)
-    groups = Groups.fit(sizes, threshold_rows, rows_needed(region.confidence), closed=layout.group_by_label)
+    classes = len(layout.names) if layout.group_by_label else None
+    groups = Groups.fit(sizes, threshold_rows, rows_needed(region.confidence), classes)
     return replace(region, groups=groups)
 
 

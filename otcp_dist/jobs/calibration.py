@@ -1,5 +1,6 @@
 """A calibration: a region, the layout of its table, and facts about how it was made."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,7 +12,7 @@ from otcp_dist.conformal import state
 from otcp_dist.conformal.calibrated import Assessment, Calibrated, Cases, Wanted
 from otcp_dist.conformal.groups import Groups
 from otcp_dist.store.versions import Store
-from otcp_dist.tables.arrow import to_numpy
+from otcp_dist.tables.arrow import from_codes, from_numpy, to_numpy
 from otcp_dist.tables.layout import Layout
 from otcp_dist.tables.rows import Rows
 
@@ -68,3 +69,12 @@ def cases_of(rows: Rows, groups: Groups) -> Cases:
         encoded = pc.dictionary_encode(rows.group, null_encoding="encode")
         codes = groups.codes(encoded.dictionary.to_pylist())[to_numpy(encoded.indices)]
     return Cases(codes, rows.scores, rows.prediction, rows.label, rows.features)
+
+
+def group_sizes(layout: Layout, rows: Rows) -> Counter[str | None]:
+    """Count each group's rows that have true values."""
+    if layout.group_by_label and rows.label is not None:
+        names = from_codes(rows.label[rows.known], layout.names)
+    else:
+        names = rows.group.filter(from_numpy(rows.known))
+    return Counter({each["values"]: each["counts"] for each in pc.value_counts(names).to_pylist()})

@@ -1,8 +1,7 @@
 """The signed error of each output or class, which the diagnosis compares with the fit rows'."""
 
-import numpy as np
-
 from otcp_dist.arrays import Floats
+from otcp_dist.conformal.label_sets import label_errors
 from otcp_dist.monitoring.diagnosis import Profile, profile
 from otcp_dist.tables.rows import Rows
 
@@ -15,8 +14,7 @@ def residuals(rows: Rows) -> Floats:
         return rows.scores
     assert rows.label is not None
     assert rows.prediction is not None
-    signed: Floats = (rows.label[:, None] == np.arange(rows.prediction.shape[1])) - rows.prediction
-    return signed
+    return label_errors(rows.prediction, rows.label)
 
 
 def profile_of(fit_rows: Rows) -> Profile:

@@ -44,7 +44,7 @@ def region_figure(region: Region, scores: Floats | None = None) -> Figure:
     keys = [
         Patch(color=blue, label=f"{100 * c:g}%") for c, blue in zip(_levels(region), _BLUES, strict=False)
     ]
-    figure.axes[-1].legend(handles=keys, loc="upper right", fontsize="small")
+    figure.legend(handles=keys, loc="outside lower right", ncols=3, fontsize="small", frameon=False)
     return figure
 
 

@@ -53,14 +53,14 @@ class Density:
 
 
 def fit(problem: Problem) -> Shape:
-    """Average a coarse, a middling and a fine mixture, which does better than the best one of them."""
+    """Average five mixtures from fine to coarse, which does better than the best one of them."""
     view = View(problem.rank_map(), problem.scores)
     outputs = problem.outputs
     points = solvable(view.points)[
         :: math.ceil(problem.rows * (outputs + 1) * (outputs + 2) / 2 / _MAX_TERMS)
     ]
     finest = min(len(points) / (outputs * (8 + outputs / 3) + 12), 20 * outputs, 128)
-    sizes = [max(1, round(finest / coarser)) for coarser in (1, 2.7, 7)]
+    sizes = [max(1, round(finest / coarser)) for coarser in (1, 1.6, 2.6, 4.2, 7)]
     parts = [
         _grow(points.astype(np.float64), size, problem.settings.seed + i) for i, size in enumerate(sizes)
     ]
