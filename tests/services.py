@@ -1,16 +1,19 @@
 """Real services for tests: each is a process of its own on loopback, with telemetry off."""
 
+import json
 import os
 import secrets
 import shutil
 import socket
 import subprocess
 import sys
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
@@ -158,7 +161,14 @@ class Orchestrator:
 
     def request(self, path: str, body: dict | None = None) -> httpx.Response:
         method = "GET" if body is None else "POST"
-        return httpx.request(method, self.url + path, json=body, auth=self.auth, trust_env=False, timeout=60)
+        for _ in range(20):
+            response = httpx.request(
+                method, self.url + path, json=body, auth=self.auth, trust_env=False, timeout=60
+            )
+            if response.status_code != 503:  # How the server says that SQLite is busy.
+                break
+            time.sleep(0.5)
+        return response
 
     def deployment(self, name: str) -> dict:
         path = f"/deployments/name/{name}"
@@ -167,9 +177,8 @@ class Orchestrator:
 
     def run(self, name: str) -> str:
         """Start a run, and return the state that it ends in."""
-        run = self.request(
-            f"/deployments/{self.deployment(name)['id']}/create_flow_run", {"state": {"type": "SCHEDULED"}}
-        ).json()
+        path = f"/deployments/{self.deployment(name)['id']}/create_flow_run"
+        run = self.request(path, {"state": {"type": "SCHEDULED"}}).raise_for_status().json()
 
         def end() -> str | None:
             time.sleep(0.4)
@@ -194,14 +203,41 @@ class Orchestrator:
         return text
 
 
-@pytest.fixture(scope="session")
-def prefect_server(tmp_path_factory) -> Iterator[str]:
-    """The API URL of a Prefect server."""
-    home, port = tmp_path_factory.mktemp("prefect"), free_port()
+@contextmanager
+def serving_prefect(home: Path) -> Iterator[str]:
+    """Run a Prefect server, and yield its API URL."""
+    port, log = free_port(), home / "server.log"
     command = [program("prefect"), "server", "start", "--host", "127.0.0.1", "--port", port, "--no-ui"]
     url = f"http://127.0.0.1:{port}/api"
-    with running(
-        command, log := home / "server.log", {"PREFECT_HOME": str(home), "PREFECT_API_URL": url}
-    ) as process:
+    with running(command, log, {"PREFECT_HOME": str(home), "PREFECT_API_URL": url}) as process:
         wait_for_service(process, f"{url}/health", log)
         yield url
+
+
+@pytest.fixture(scope="session")
+def prefect_server(tmp_path_factory) -> Iterator[str]:
+    with serving_prefect(tmp_path_factory.mktemp("prefect")) as url:
+        yield url
+
+
+@pytest.fixture
+def webhook():
+    """A server that keeps what it is sent in `.received`, after failing as often as `.failures` says."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            server.failures -= 1
+            server.received += [body] * (server.failures < 0)
+            self.send_response(204 if server.failures < 0 else 503)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.received, server.failures = [], 0
+        server.url = f"http://127.0.0.1:{server.server_port}/hook/s3cr3t-token"
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        yield server
+        server.shutdown()

@@ -4,6 +4,7 @@ Their parameters are the path of a job file and a model's name. Each run reads t
 it, such as a webhook, reaches the Prefect server.
 """
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.deployments import run_deployment
 from prefect.logging.loggers import flow_run_logger
 
-from otcp_dist.errors import InputError, SolverError
+from otcp_dist.errors import InputError, OtcpError, SolverError
 from otcp_dist.jobs.notices import Notice, send
 from otcp_dist.jobs.session import Result, run_job
 from otcp_dist.settings.base import StoreJob
@@ -22,6 +23,17 @@ from otcp_dist.settings.config import JobFile
 from otcp_dist.settings.serve import ServeSettings
 from otcp_dist.store.versions import Store
 from otcp_flows.jobs import Tasks, publish_summary
+
+
+def _no_traceback(record: logging.LogRecord) -> bool:
+    """Our own errors say all there is to say in their one line."""
+    if record.exc_info and isinstance(record.exc_info[1], OtcpError):
+        record.exc_info = None
+    return True
+
+
+logging.getLogger("prefect.flow_runs").addFilter(_no_traceback)
+logging.getLogger("prefect.task_runs").addFilter(_no_traceback)
 
 
 def _report_failure(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:

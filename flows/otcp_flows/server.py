@@ -49,7 +49,7 @@ def _free(port: int) -> int:
         socket.create_server(("127.0.0.1", port)).close()
     except OSError as error:
         raise InputError(
-            f"Port {port}: {error.strerror}. Pass another --port, or set PREFECT_API_URL to use a running server."
+            f"Port {port}: {error.strerror}. Pass another --port, or name a server in PREFECT_API_URL."
         ) from None
     return port
 

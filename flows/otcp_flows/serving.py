@@ -66,7 +66,7 @@ def _deployment(path: Path, name: str, flow: Flow[..., Any], cron: str, timezone
         raise InputError(
             f"{cron!r} is not a schedule. Give five cron fields, such as '0 * * * *', or 'off'."
         ) from None
-    # The next run does a skipped one's work, but a recalibration that an alarm asked for is not asked for twice.
+    # The next run does a skipped one's work, but an alarm asks for its recalibration only once.
     strategy = ConcurrencyLimitStrategy("ENQUEUE" if flow is scheduled.recalibrate else "CANCEL_NEW")
     return RunnerDeployment.from_flow(
         flow,

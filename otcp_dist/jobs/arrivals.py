@@ -16,7 +16,7 @@ from otcp_dist.tables.listing import File, list_files
 
 
 def run(job: ArrivalsJob, session: Session) -> Result:
-    """Score with one version. A bad file is reported once the others are done, and is tried again next time."""
+    """Score with one version. A bad file is reported after the others, and tried again next time."""
     store = Store(job.store, job.name)
     files = session.stage("list", _unscored, job, store)
     if not files:

@@ -35,7 +35,7 @@ _CLEARLY = 0.99
 
 @dataclass(frozen=True)
 class Holdout:
-    """Every fourth block of time, counting back from the last but one: the newest rows are left to learn from."""
+    """Every fourth block of time, back from the last but one: the newest rows are left to learn from."""
 
     starts: Ints
     held: Bools
@@ -163,7 +163,7 @@ def _margin(member: Bools, units: Ints, level: float, threshold_rows: int) -> fl
 def _as_read_by(
     current: Calibration, candidate: Calibration, source: Source, settings: GateSettings
 ) -> Source | None:
-    """Return the source with the current version's columns, or None if that version is about something else."""
+    """Return the source with the current version's columns, or None if it predicts something else."""
     if (current.layout.task, {*current.layout.names}) != (candidate.layout.task, {*candidate.layout.names}):
         return None
     try:
@@ -196,7 +196,7 @@ def _ratio(size: float, other: float) -> float | None:
 
 
 def _widening(candidate: Calibration, current: Calibration, ratio: float | None) -> float:
-    """Damage to all recent rows, such as a change of units, spoils the held-out ones too. Only this shows it."""
+    """Damage to all recent rows, such as new units, spoils the held-out ones too. Only this shows it."""
     retrained = candidate.facts.get("model_version") != current.facts.get("model_version")
     if ratio is None or retrained or candidate.layout.task == "classification":
         return 1.0

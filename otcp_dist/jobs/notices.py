@@ -43,7 +43,7 @@ class Notice:
 
 
 def send(notice: Notice, webhook: SecretStr, store: Store) -> str | None:
-    """Post a notice unless it has been posted. Return why it could not be, in words that leave out the URL."""
+    """Post a notice unless it has been posted. Return why it could not be, without giving the URL away."""
     name = "-".join(filter(None, ["notice", notice.event, notice.job]))
     if not webhook:
         return None

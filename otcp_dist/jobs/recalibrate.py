@@ -1,11 +1,18 @@
 """Recalibrate: ask the policy, make a candidate from the trailing windows, and put it through the gate."""
 
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
+
+from otcp_dist.arrays import Bools
+from otcp_dist.errors import InputError
 from otcp_dist.jobs import gate, versions
 from otcp_dist.jobs.calibrate import build, renew
 from otcp_dist.jobs.calibration import Calibration
+from otcp_dist.jobs.identity import sample
 from otcp_dist.jobs.recent import Recent
+from otcp_dist.jobs.regroup import regrouped
 from otcp_dist.jobs.session import Result, Session
 from otcp_dist.jobs.source import Source
 from otcp_dist.jobs.watch import load_current, misfit, monitor_recent, tried
@@ -16,6 +23,7 @@ from otcp_dist.settings.serve import RecalibrateJob
 from otcp_dist.settings.versions import PruneJob
 from otcp_dist.store.history import drift_since
 from otcp_dist.store.versions import Store
+from otcp_dist.tables.rows import Rows
 
 _ENOUGH_TO_FIT = 1000
 
@@ -33,13 +41,19 @@ def run(job: RecalibrateJob, session: Session) -> Result:
         if watched["alarm"]:
             since, why = drift_since(store, watched["version"]), watched["verdict"]
             result["drift"] = {"version": watched["version"], "verdict": why}
-    plan = Policy(PolicySettings.of(job)).plan(
-        recent.end + job.label_delay, _map_end(usable, recent), since is not None, since
-    )
+    ask = partial(_policy(recent).plan, recent.end + job.label_delay)
+    plan = ask(_map_end(usable, recent), since is not None, since)
     if skipped := _why_not(plan, since, recent, store):
         return result | {"skipped": skipped}
     assert plan is not None
-    result |= _carry_out(plan, current, recent, store, session, why or "On schedule.")
+    carry_out = partial(_carry_out, current, recent, store, session, why or "On schedule.")
+    try:
+        result |= carry_out(plan)
+    except InputError:
+        # A renewal may find too few rows for one of the old groups. A refit chooses its groups anew.
+        if plan.fit is not None or (refit := ask(None)) is None:
+            raise
+        result |= carry_out(refit)
     if job.keep is not None:
         result["pruned"] = session.stage("prune", versions.prune, PruneJob.of(job), session)["pruned"]
     return result
@@ -68,7 +82,7 @@ def _why_not(plan: Plan | None, since: int | None, recent: Recent, store: Store)
 
 
 def _carry_out(
-    plan: Plan, current: Calibration | None, recent: Recent, store: Store, session: Session, why: str
+    current: Calibration | None, recent: Recent, store: Store, session: Session, why: str, plan: Plan
 ) -> Result:
     kept = current if plan.fit is None else None
     source = session.stage("plan", recent.source, session.pool, kept.layout if kept else None)
@@ -88,7 +102,7 @@ def _carry_out(
     held_rows = recent.rows_in(plan.threshold) // gate.HELD_ONE_IN
     held = newest.where(holdout.holds)
     verdict = session.stage("gate", gate.judge, candidate, current, held, held_rows, recent.job, session.pool)
-    decision = verdict.enact(store, str(candidate.version), current and current.version, why)
+    decision = verdict.enact(store, str(candidate.version), current.version if current else None, why)
     return decision | {"refit": kept is None, "rows_threshold": candidate.facts["rows_threshold"]}
 
 
@@ -103,6 +117,19 @@ def _candidate(
         assert map_end is not None
         return renew(kept, newest, session), map_end
     if recent.rows_in(plan.fit) < min(_ENOUGH_TO_FIT, recent.rows_in(plan.threshold)):
-        # A young model has little before its newest windows, so all its rows are split by block instead.
+        # A young model has little before its newest windows, so all its rows are split by block.
         return build(recent.within(source, range(plan.fit.start, recent.end)), settings, session), recent.end
-    return renew(build(recent.within(source, plan.fit), settings, session), newest, session), plan.fit.stop
+    past = recent.within(source, plan.fit)
+    fitted = regrouped(
+        build(past, settings, session), past.where(_as_if_gated), _policy(recent), session.pool
+    )
+    return renew(fitted, newest, session), plan.fit.stop
+
+
+def _as_if_gated(rows: Rows) -> Bools:
+    """Groups must be large enough for a threshold without the share of rows that the gate holds out."""
+    return np.isin(np.arange(len(rows)), sample(rows.position, 1 / gate.HELD_ONE_IN), invert=True)
+
+
+def _policy(recent: Recent) -> Policy:
+    return Policy(PolicySettings.of(recent.job))

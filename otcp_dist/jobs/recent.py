@@ -121,7 +121,7 @@ def stamp_of(file: File) -> str:
 
 
 def _in_service(counts: Sequence[Count]) -> str | None:
-    """Of the models in the newest window, return the one that came last. Two side by side do not alternate."""
+    """Of the models in the newest window, return the last to come, so that two do not alternate."""
     firsts = {count.model: count.first for count in reversed(counts)}
     newest = [count.model for count in counts if count.window == counts[-1].window]
     return max(newest, key=lambda model: (model is not None, firsts[model], model))

@@ -46,7 +46,5 @@ def prune(job: PruneJob, session: Session) -> Result:
     pruned = (store.prunable if job.dry_run else store.prune)(job.keep, waiting)
     notes = ["This was a dry run: nothing was deleted."] * job.dry_run
     if recent.intersection(spared):
-        notes.append(
-            f"Versions current in the last {job.label_days:g} days were spared. Lower --label-days to prune them."
-        )
+        notes.append(f"Versions current in the last {job.label_days:g} days were spared; see --label-days.")
     return {"current": store.current(), "pruned": pruned, "awaiting_labels": spared, "notes": notes}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.deploy.stack import Stack
 from tests.services import program
 
 ROOT = Path(__file__).parents[2]
@@ -34,3 +35,9 @@ def services(deploy) -> dict[str, dict]:
     rendered = render_compose(deploy)
     assert (rendered.returncode, rendered.stderr) == (0, "")
     return json.loads(rendered.stdout)["services"]
+
+
+@pytest.fixture
+def stack(deploy, services, minio):
+    with Stack(deploy, services, minio.env) as stack:
+        yield stack

@@ -156,6 +156,15 @@ def test_a_retrained_model_is_never_mixed_with_the_old_one(tmp_path):
     assert [(w["version"], w["rows"]) for w in stream.run("watch")["windows"]] == [("v2", 400)]
 
 
+def test_a_group_that_dwindles_brings_a_refit_not_a_failure(tmp_path):
+    stream = Stream(tmp_path, {"group": "site"})
+    stream.arrive(range(16), site=["a", "b", "c"])
+    stream.run("recalibrate")
+    stream.arrive(range(16, 21), site=["a", "c"])
+    result = stream.run("recalibrate")
+    assert (result["current"], result["refit"]) == ("v2", True)
+
+
 def test_a_change_of_settings_refits(stream):
     stream.run("recalibrate")
     result = stream.run("recalibrate", method="otcp", confidence=0.8)

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.helpers import write
-from tests.services import Orchestrator, answers, free_port, running, wait_until
+from tests.services import Orchestrator, answers, free_port, running, wait_for_service, wait_until
 from tests.serving.stream import Stream, days_table, write_job
 from tests.store.samples import statuses
 
@@ -39,6 +39,7 @@ def test_drift_is_caught_and_repaired_while_another_model_fails(tmp_path, webhoo
         return len(prefect.states(RECALIBRATE))
 
     with running([sys.executable, "-m", "otcp_dist", "serve", config, "--port", port], log, env) as serve:
+        wait_for_service(serve, f"{prefect.url}/health", log)
         assert (watch(1), stream.store.current()) == (1, "v1")
         write(days_table([16]).drop_columns(["y_a", "y_b"]), tmp_path / "inbox/new.parquet")
 
@@ -57,6 +58,8 @@ def test_drift_is_caught_and_repaired_while_another_model_fails(tmp_path, webhoo
         wait_until((tmp_path / "scored/new.parquet.scores/_otcp.json").exists, "the scores")
         assert len(pq.read_table(tmp_path / "scored")) == 400
         assert "s3cr3t" not in prefect.everything() + log.read_text()
+
+        assert "Traceback" not in log.read_text()
 
         started = psutil.Process(serve.pid).children(recursive=True)
         serve.terminate()
