@@ -43,7 +43,7 @@ def _unscored(job: ArrivalsJob, store: Store) -> list[File]:
 
 def _score(job: ArrivalsJob, file: File, version: str, store: Store, session: Session) -> Result:
     follow = Policy(PolicySettings.of(job)).follows_controller
-    out = f"{job.out.rstrip('/')}/{file.name}.scores"
+    out = f"{job.outbox.rstrip('/')}/{file.name}.scores"
     result = score.run(
         ScoreJob.of(job, data=file.url, out=out, version=version, follow_controller=follow), session
     )
@@ -55,4 +55,4 @@ def _score(job: ArrivalsJob, file: File, version: str, store: Store, session: Se
 
 
 def _receipt(job: ArrivalsJob, file: File) -> str:
-    return f"{key_of(stamp_of(file), absolute(job.out))}.json"
+    return f"{key_of(stamp_of(file), absolute(job.outbox))}.json"

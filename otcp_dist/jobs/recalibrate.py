@@ -1,7 +1,6 @@
 """Recalibrate: ask the policy, make a candidate from the trailing windows, and put it through the gate."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -41,19 +40,13 @@ def run(job: RecalibrateJob, session: Session) -> Result:
         if watched["alarm"]:
             since, why = drift_since(store, watched["version"]), watched["verdict"]
             result["drift"] = {"version": watched["version"], "verdict": why}
-    ask = partial(_policy(recent).plan, recent.end + job.label_delay)
-    plan = ask(_map_end(usable, recent), since is not None, since)
+    plan = _policy(recent).plan(
+        recent.end + job.label_delay, _map_end(usable, recent), since is not None, since
+    )
     if skipped := _why_not(plan, since, recent, store):
         return result | {"skipped": skipped}
     assert plan is not None
-    carry_out = partial(_carry_out, current, recent, store, session, why or "On schedule.")
-    try:
-        result |= carry_out(plan)
-    except InputError:
-        # A renewal may find too few rows for one of the old groups. A refit chooses its groups anew.
-        if plan.fit is not None or (refit := ask(None)) is None:
-            raise
-        result |= carry_out(refit)
+    result |= _carry_out(current, recent, store, session, why or "On schedule.", plan)
     if job.keep is not None:
         result["pruned"] = session.stage("prune", versions.prune, PruneJob.of(job), session)["pruned"]
     return result
@@ -88,7 +81,13 @@ def _carry_out(
     source = session.stage("plan", recent.source, session.pool, kept.layout if kept else None)
     newest = recent.within(source, plan.threshold)
     holdout = session.stage("hold out", gate.Holdout.of, newest, session.pool)
-    candidate, map_end = _candidate(plan, kept, source.where(holdout.leaves), recent, session)
+    try:
+        candidate, map_end = _candidate(plan, kept, source.where(holdout.leaves), recent, session)
+    except InputError:
+        # A group may have dwindled since the map's rows. The newest rows alone choose groups anew.
+        start = recent.end - _policy(recent).recent if kept else plan.threshold.start
+        source = recent.within(recent.source(session.pool), range(start, recent.end)).where(holdout.leaves)
+        candidate, map_end, kept = build(source, FitSettings.of(recent.job), session), recent.end, None
     facts = {
         "model_version": recent.model,
         "recipe": recent.recipe,

@@ -129,7 +129,7 @@ _ENTRIES = [
         serve.ArrivalsJob,
         "otcp_dist.jobs.arrivals:run",
         "One step of serve: score the files that have arrived.",
-        ("otcp arrivals inbox/ --store store --out scored",),
+        ("otcp arrivals inbox/ --store store --outbox scored",),
         ("inbox",),
     ),
 ]

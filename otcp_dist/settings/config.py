@@ -10,7 +10,7 @@ from typing import Any, Self
 from otcp_dist.errors import InputError
 from otcp_dist.settings.base import Settings
 
-_LOCATIONS = ("data", "store", "out", "labels", "inbox")
+_LOCATIONS = ("data", "store", "out", "labels", "inbox", "outbox")
 
 
 @dataclass(frozen=True)
@@ -57,5 +57,5 @@ def _known_keys() -> set[str]:
     from otcp_dist.settings.catalog import CATALOG
     from otcp_dist.settings.serve import ServeSettings
 
-    kinds = [ServeSettings, *(entry.settings for entry in CATALOG.values())]
+    kinds: list[type[Settings]] = [ServeSettings, *(entry.settings for entry in CATALOG.values())]
     return {key for settings in kinds for key in settings.model_fields}

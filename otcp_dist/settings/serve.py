@@ -30,7 +30,8 @@ class RecalibrateJob(Retention, WatchJob):
 
 class ArrivalsJob(ColumnSettings, PolicySettings, StoreJob):
     inbox: Location = Field(description="The folder or glob where files of predictions arrive.")
-    out: Location = Field(description="The folder that gets one folder of scores for each file.")
+    # Not `out`: in a job file, that key is also where backtest and report write their page.
+    outbox: Location = Field(description="The folder that gets one folder of scores for each file.")
 
 
 class ServeSettings(Settings):

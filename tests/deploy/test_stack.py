@@ -63,7 +63,7 @@ def test_the_compose_services_serve_the_example_job_from_the_wheel(stack, deploy
 def test_a_work_pool_runs_the_deployments_of_prefect_yaml(deploy, tmp_path, prefect_server):
     stream = Stream(tmp_path, {"name": "demand"})
     stream.arrive(range(16))
-    config = write_job(tmp_path / "job.toml", stream.settings, demand={"inbox": "inbox", "out": "scored"})
+    config = write_job(tmp_path / "job.toml", stream.settings, demand={"inbox": "inbox", "outbox": "scored"})
     text = (deploy / "prefect.yaml").read_text().replace("/etc/otcp/job.toml", config)
     (deploy / "prefect.yaml").write_text(text)
     env = QUIET | {"PREFECT_API_URL": prefect_server, "PREFECT_HOME": str(tmp_path / "prefect")}

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from otcp_dist.jobs.session import Watcher, run_job
+from otcp_dist.jobs.session import run_job
 from otcp_dist.settings.catalog import CATALOG
 from otcp_dist.store.versions import Store
 from tests.helpers import regression_table, write
@@ -23,12 +23,6 @@ def days_table(days, scale=1.0, rows=400, start=START, **columns) -> pa.Table:
     times = start + DAY * np.repeat(days, rows) + DAY // rows * np.tile(np.arange(rows), len(days))
     constants = {name: np.resize(value, len(times)) for name, value in columns.items()}
     return regression_table(rng.normal(size=(len(times), 2)) * scale, time=times, **constants)
-
-
-class Stages(Watcher, list):
-    def stage(self, name, work):
-        self.append(name)
-        return work()
 
 
 @dataclass
@@ -50,9 +44,9 @@ class Stream:
         return draft.rename(Path(self.settings["data"], f"day-{days[0]}.parquet"))
 
     def run(self, command: str, **changes) -> dict:
-        entry, self.stages = CATALOG[command], Stages()
+        entry = CATALOG[command]
         known = {key: value for key, value in self.settings.items() if key in entry.settings.model_fields}
-        return run_job(entry, entry.settings.parse(known | changes), self.stages)
+        return run_job(entry, entry.settings.parse(known | changes))
 
     def coverage(self, scale: float) -> float:
         """Of the current version, on fresh rows."""

@@ -9,7 +9,7 @@ from tests.serving.stream import days_table
 
 @pytest.fixture
 def inbox(stream):
-    stream.settings |= {"inbox": stream.folder / "inbox", "out": stream.folder / "out"}
+    stream.settings |= {"inbox": stream.folder / "inbox", "outbox": stream.folder / "out"}
     return stream.folder / "inbox"
 
 

@@ -69,7 +69,7 @@ def test_bad_input_is_not_retried_and_is_told_once(flows, config, stream, webhoo
     ("shared", "model", "message"),
     [
         ({}, {"monitor_cron": "hourly"}, "model m: 'hourly' is not a schedule"),
-        ({}, {"inbox": "in"}, "--out is required"),
+        ({}, {"inbox": "in"}, "--outbox is required"),
         ({}, {"webhok": "x"}, "no setting called 'webhok'"),
         ({"data": "s3://id:hunter2@bucket"}, {}, "holds credentials"),
         ({"data": None}, {}, "nothing to serve"),

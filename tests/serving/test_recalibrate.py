@@ -165,6 +165,19 @@ def test_a_group_that_dwindles_brings_a_refit_not_a_failure(tmp_path):
     assert (result["current"], result["refit"]) == ("v2", True)
 
 
+def test_a_retrained_model_file_brings_a_refit(tmp_path):
+    import joblib
+    from sklearn.dummy import DummyRegressor
+
+    stream = Stream(tmp_path, {"model": str(tmp_path / "model.joblib"), "features": "x"})
+    write(days_table(range(16), x=0.0).drop_columns(["pred_a", "pred_b"]), tmp_path / "data/all.parquet")
+    results = []
+    for guess in (0.0, 0.1):
+        joblib.dump(DummyRegressor().fit([[0.0]], [[guess, guess]]), tmp_path / "model.joblib")
+        results += [stream.run("recalibrate")["version"] for _ in range(2)]
+    assert results == ["v1", None, "v2", None]
+
+
 def test_a_change_of_settings_refits(stream):
     stream.run("recalibrate")
     result = stream.run("recalibrate", method="otcp", confidence=0.8)

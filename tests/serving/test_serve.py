@@ -22,7 +22,7 @@ def test_drift_is_caught_and_repaired_while_another_model_fails(tmp_path, webhoo
     stream = Stream(tmp_path, {"name": "demand", "policy": "alarm", "method": "otcp"})
     stream.arrive(range(16))
     shared = stream.settings | {"webhook": webhook.url, "monitor_cron": "off", "recalibrate_cron": "off"}
-    demand = {"inbox": "inbox", "out": "scored", "score_cron": "* * * * *"}
+    demand = {"inbox": "inbox", "outbox": "scored", "score_cron": "* * * * *"}
     broken = {"data": "nowhere", "monitor_cron": "* * * * *"}
     config = write_job(tmp_path / "job.toml", shared, demand=demand, broken=broken)
     port, log = free_port(), tmp_path / "serve.log"
