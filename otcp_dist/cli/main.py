@@ -1,5 +1,7 @@
 """The entry point of `otcp`."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -35,6 +37,11 @@ def make_app(chosen: str = "") -> typer.Typer:
 def main() -> None:
     # Tasks fill the cores. BLAS threads would only compete with them, and take time to start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for backend in ("PYTORCH", "JAX", "CUPY", "TENSORFLOW"):  # POT would import each one that is installed.
+        os.environ.setdefault(f"POT_BACKEND_DISABLE_{backend}", "1")
+    # Importing makes many objects and little garbage. Searching them again and again is a fifth of a short job.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         make_app(*sys.argv[1:2])(prog_name="otcp")
     except OtcpError as error:

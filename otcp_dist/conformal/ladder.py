@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -71,7 +72,7 @@ class Ladder:
 
     def p_values(self, values: Floats, groups: Ints) -> Floats:
         """A value is within the threshold at level `c` exactly when its p-value is above `1 - c`."""
-        return _p_values(values, groups, self._raised, np.append(0, self.counts), self.starts)
+        return _p_values(values, groups, *self._index)
 
     def thinned(self, confidence: float) -> Self:
         """Keep the rungs of this level, of evenly spaced levels, and of the far tail. Others round up."""
@@ -93,19 +94,39 @@ class Ladder:
     def _raised(self) -> Floats:
         return self.values * np.float32(1 + TOLERANCE)
 
-
-@kernel("f4[::1]", "i4[:]", "f4[::1]", "i8[::1]", "i8[::1]")
-def _p_values(values: Array, groups: Array, rungs: Array, counts: Array, starts: Array) -> Array:
-    result = np.empty(len(values))
-    for i in range(len(values)):
-        start, end = starts[groups[i]], starts[groups[i] + 1]
-        low, span = start, end - start
-        while span > 1:
-            half = span >> 1
-            low += half * (rungs[np.uint64(low + half - 1)] < values[i])
-            span -= half
-        low += rungs[low] < values[i]
-        below, places = counts[low] - counts[start], counts[end] - counts[start] + 1
+    @cached_property
+    def _index(self) -> tuple[Ints, Floats, Ints, Ints, int]:
+        """For each group: its rungs as integers, the p-value up to each, and a guide to where a search starts."""
+        groups = np.arange(len(self.rows))
+        # A last rung that nothing exceeds stops every search within its group.
+        rungs = np.insert(self._raised, self.starts[1:], np.inf).view(np.int32).astype(np.int64)
+        owners = np.repeat(groups, np.diff(self.starts) + 1)
+        below = np.insert(self.counts, self.starts[:-1], self._before[:-1]) - self._before[owners]
+        places = self.rows[owners] + 1
         # On a tie with the level, one form equals `1 - 0.9` in floats and the other equals `0.1`.
-        result[i] = min(1 - below / places, (places - below) / places)
+        p_values = np.minimum(1 - below / places, (places - below) / places)
+        # The guide divides the 12 octaves below each group's 99th percentile, and the 4 above, evenly.
+        bits = min(int(4 * len(rungs) / len(groups)).bit_length(), 16)
+        typical = np.searchsorted(self.counts, self._before[:-1] + np.ceil(0.99 * self.rows))
+        origins = rungs[typical + groups] - (12 << 23)
+        edges = np.clip(origins[:, None] + (np.arange(2**bits) << (27 - bits)), 0, 0x7F80_0000)
+        edges[:, 0] = 0
+        guide = np.searchsorted(rungs + (owners << 32), edges + (groups[:, None] << 32)).astype(np.int32)
+        return rungs.astype(np.int32), p_values, guide, origins, 27 - bits
+
+
+@kernel("f4[::1]", "i4[:]", "i4[::1]", "f8[::1]", "i4[:, ::1]", "i8[::1]", "i8")
+def _p_values(
+    values: Array, groups: Array, rungs: Array, p_values: Array, guide: Array, origins: Array, shift: int
+) -> Array:
+    result, keys, last = np.empty(len(values)), values.view(np.int32), guide.shape[1] - 1
+    for i in range(len(keys)):
+        key, group = min(keys[i] & 0x7FFF_FFFF, 0x7F80_0000), np.uint32(groups[i])
+        rung = np.uint32(guide[group, np.uint32(min(max(key - origins[group], 0) >> shift, last))])
+        # Most searches end within two steps, and these cannot be mispredicted.
+        rung += np.uint32(rungs[rung] < key)
+        rung += np.uint32(rungs[rung] < key)
+        while rungs[rung] < key:
+            rung += np.uint32(1)
+        result[i] = p_values[rung]
     return result

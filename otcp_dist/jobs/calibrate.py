@@ -48,7 +48,7 @@ def build(source: Source, settings: FitSettings, session: Session) -> Calibratio
     sample = session.stage("sample", draw, source, settings, pool)
     draft = session.stage("solve", solve, source, sample, settings, pool)
     region = session.stage("merge", _finish, source, sample, draft, pool)
-    region = session.stage("threshold", _with_thresholds, region, source, sample.split, pool)
+    region = session.stage("threshold", _with_thresholds, region, source, sample, pool)
     return Calibration(region, source.layout, facts.of_build(region, sample, draft))
 
 
@@ -89,15 +89,16 @@ def _finish(source: Source, sample: Sample, draft: Draft, pool: Pool) -> Calibra
     return replace(region, groups=groups)
 
 
-def _with_thresholds(region: Calibrated, source: Source, split: Split | None, pool: Pool) -> Calibrated:
+def _with_thresholds(region: Calibrated, source: Source, sample: Sample | None, pool: Pool) -> Calibrated:
+    region, split = region.with_ladder(Ladder.empty()), sample.split if sample else None
+
     def scan(sieve: Sieve) -> Summary:
         nothing = sieve(np.empty(0, np.float32), np.empty(0, np.int32))
         return source.fold(pool, partial(_summarise, region, split, sieve)) or nothing
 
-    region = region.with_ladder(Ladder.empty())
-    return region.with_ladder(
-        select(scan, source.rows, len(region.groups.names), region.confidence, region.check_rows)
-    )
+    alike = (lambda: region.values(cases_of(sample.rows, region.groups))) if sample else None
+    groups = len(region.groups.names)
+    return region.with_ladder(select(scan, source.rows, groups, region.confidence, region.check_rows, alike))
 
 
 def _summarise(region: Calibrated, split: Split | None, sieve: Sieve, rows: Rows) -> Summary:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from otcp_dist.conformal.batches import cores
 from otcp_dist.errors import OtcpError
 from otcp_dist.files import without_credentials
+from otcp_dist.jobs.allocator import reuse_freed_memory
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -29,6 +30,7 @@ class Pool:
     ) -> None:
         self.workers, self.scheduler, self._on_progress = workers, scheduler, on_progress
         self._cleanup = ExitStack()
+        reuse_freed_memory()
 
     def close(self) -> None:
         self._cleanup.close()
@@ -133,6 +135,7 @@ class _Opaque:
 
 
 def _call(function: _Opaque, item: Any) -> Any:
+    reuse_freed_memory()
     return function.value(item.value if isinstance(item, _Opaque) else item)
 
 

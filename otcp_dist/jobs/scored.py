@@ -69,7 +69,8 @@ def _inputs(layout: Layout, rows: Rows) -> dict[str, pa.Array]:
 
 
 def _coded(codes: Ints, names: Sequence[str], valid: Bools | None = None) -> pa.Array:
-    return from_strings(names).take(from_numpy(codes, valid))
+    """Parquet takes the codes as they are, and readers get plain text."""
+    return pa.DictionaryArray.from_arrays(from_numpy(codes, valid), from_strings(names), safe=False)
 
 
 def _sets(sets: Bools, names: Sequence[str]) -> pa.Array:

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from otcp_dist.errors import InputError, OtcpError
@@ -156,26 +157,31 @@ def _write_parquet(fs: Any, path: str, batches: Iterable[pa.RecordBatch | pa.Tab
         for batch in batches:
             if writer is None:
                 sink = pa.OSFile(path, "wb") if is_local(fs) else fs.open(path, "wb")
-                writer = stack.enter_context(_writer(stack.enter_context(sink), batch.schema))
+                writer = pq.ParquetWriter(stack.enter_context(sink), batch.schema, **writer_options(batch))
+                stack.enter_context(writer)
             writer.write(batch)
             rows += batch.num_rows
     return None if writer is None else rows
 
 
-def _writer(sink: Any, schema: pa.Schema) -> pq.ParquetWriter:
-    # Measured floats neither repeat nor compress, and trying costs more than computing them did.
-    kinds = {column.name: column.type for column in schema}
+def writer_options(first: pa.RecordBatch | pa.Table) -> dict[str, Any]:
+    """Choose each column's encoding. Numbers that seldom repeat compress little, and trying is slow."""
+    kinds = dict(zip(first.schema.names, first.schema.types, strict=True))
     leaves = {
         f"{name}.list.element" if pa.types.is_list(kind) else name: kind for name, kind in kinds.items()
     }
-    plain = {name for name, kind in leaves.items() if pa.types.is_primitive(kind) or name == "id"}
-    return pq.ParquetWriter(
-        sink,
-        schema,
-        use_dictionary=[name for name in leaves if name not in plain],
-        compression={
-            name: "none" if pa.types.is_floating(kind) else "snappy" for name, kind in leaves.items()
-        },
-        write_statistics=[name for name, kind in leaves.items() if pa.types.is_timestamp(kind)],
-        write_batch_size=1 << 14,
-    )
+    times = [name for name, kind in kinds.items() if pa.types.is_timestamp(kind)]
+    varied = {
+        name
+        for name, kind in kinds.items()
+        if kind in (pa.float32(), pa.float64(), pa.int64()) and len(pc.unique(first[name][:256])) > 32
+    }
+    return {
+        "use_dictionary": [n for n, kind in leaves.items() if not pa.types.is_primitive(kind) and n != "id"],
+        "compression": {name: "none" if name in varied else "snappy" for name in leaves},
+        "write_statistics": times,
+        "write_batch_size": 1 << 14,
+        "max_rows_per_page": 1 << 17,
+        # Otherwise Arrow would read text that was written from codes as categories.
+        "store_schema": False,
+    }

@@ -44,6 +44,34 @@ def test_every_group_gets_its_exact_order_statistic_however_the_rows_are_cut(see
     np.testing.assert_array_equal(ladder.counts, whole.counts)
 
 
+@pytest.mark.parametrize(("error", "passes"), [(1, 1), (1.2, 2), (0.5, 2)])
+def test_a_guess_spares_a_pass_if_good_and_never_changes_the_threshold(rng, error, passes):
+    values, sieves = np.round(rng.exponential(size=400_000), 5).astype("f4"), []
+
+    def scan(sieve):
+        sieves.append(sieve)
+        return reduce(
+            operator.add,
+            (sieve(part, np.zeros(len(part), "i4")) for part in np.split(values, [9, 1000, 250_000])),
+        )
+
+    ladder = select(scan, 10**9, 1, 0.9, lambda ladder: None, lambda: error * values[:60_000])
+    assert ladder.values[ladder.rungs_at(0.9)] == exact(values, 0.9)
+    assert len(sieves) == passes
+    np.testing.assert_array_equal(ladder.counts, np.searchsorted(np.sort(values), ladder.values, "right"))
+
+
+def test_p_values_are_found_in_each_group_at_any_magnitude(rng):
+    values, groups = np.exp(rng.normal(size=6000) * 15).astype("f4"), rng.integers(3, size=6000, dtype="i4")
+    values[::50] = 0
+    new = np.append(values[:900] * rng.choice([0.5, 1, 3], 900), [0, np.inf]).astype("f4")
+    alike = groups == groups[:902, None]
+    expected = (
+        1 + (alike & (np.minimum(values, 1e30) * np.float32(1 + TOLERANCE) >= new[:, None])).sum(axis=1)
+    ) / (1 + alike.sum(axis=1))
+    np.testing.assert_allclose(ladder_of(values, groups, 0.9).p_values(new, groups[:902]), expected)
+
+
 @pytest.mark.parametrize("claimed_rows", [None, 10**9])
 def test_other_levels_round_up_and_only_slightly(rng, claimed_rows):
     values = np.sort(rng.exponential(size=300_000).astype("f4"))
