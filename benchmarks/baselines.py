@@ -26,6 +26,9 @@ class Published:
         solution = ot.solve(ot.dist(self.grid, fit) / 2, max_iter=10**9)
         self.potential = (self.grid**2).sum(axis=1) / 2 - solution.potentials[0]
 
+    def plain_radius(self, scores: np.ndarray) -> np.ndarray:
+        return self.radii[np.argmax(scores @ self.grid.T - self.potential, axis=1)]
+
     def radius(self, scores: np.ndarray) -> np.ndarray:
         return self.radii[blocked_argmax(scores, self.grid, self.potential)]
 

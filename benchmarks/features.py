@@ -1,0 +1,161 @@
+"""Every feature through every interface, on fresh tables. It starts MinIO and a Prefect server on loopback.
+
+Python runs each feature at every d. An interface adds a cost that does not depend on d, so the CLI and
+the flows run each feature at one d, taken in turn. `--every-d` runs them at all three.
+"""
+
+import itertools
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+
+from benchmarks.measure import OTCP, made_up_table, process, seconds
+from otcp_dist.files import open_location
+from otcp_dist.jobs.session import run_job
+from otcp_dist.settings.base import flag
+from otcp_dist.settings.catalog import CATALOG
+from tests.services import MinioServer, serving_prefect
+
+LARGE = {2: 2_000_000, 8: 2_000_000, 32: 1_000_000}
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    settings: dict = field(default_factory=dict)
+    table: str = "regression.parquet"
+    jobs: tuple[str, ...] = ("calibrate", "score")
+    fewer_rows: int = 1
+
+
+FEATURES = [
+    Feature("otcp", jobs=("calibrate", "score", "evaluate", "monitor", "report")),
+    Feature("sinkhorn", {"solver": "sinkhorn"}, jobs=("calibrate",)),
+    Feature("hard map", {"smoothing": 0}),
+    *(Feature(method, {"method": method}) for method in ("density", "ellipsoid", "box")),
+    Feature("auto", {"method": "auto"}, jobs=("calibrate",)),
+    *(
+        Feature(f"labels, {method}", {"method": method}, "labels.parquet")
+        for method in ("otcp", "lac", "aps")
+    ),
+    Feature("groups", {"group": "site"}),
+    Feature("scale", {"adapt": "x_*"}),
+    Feature("neighbors", {"adapt": "x_*", "adapt_method": "neighbors"}, fewer_rows=100),
+    Feature("CSV", table="regression.csv"),
+    Feature("S3"),
+    Feature("default policy", jobs=("backtest",)),
+]
+
+
+class _Bench:
+    def __init__(self, folder: Path, bucket: str) -> None:
+        self.folder, self.bucket, self.runs = folder, bucket, itertools.count()
+
+    def table(self, feature: Feature, d: int, rows: int) -> str:
+        if not (path := self.folder / "tables" / f"{d}-{rows}-{feature.table}").exists():
+            path.parent.mkdir(exist_ok=True)
+            table = made_up_table(rows, d, np.random.default_rng(), labels="labels" in feature.table)
+            if path.suffix == ".csv":
+                pyarrow.csv.write_csv(table, path)
+            else:
+                pq.write_table(table, path, row_group_size=125_000)
+        if feature.name != "S3":
+            return str(path)
+        fs, target = open_location(url := f"{self.bucket}/{path.name}")
+        fs.put_file(str(path), target)
+        return url
+
+    def jobs(self, feature: Feature, d: int, rows: int) -> Iterator[tuple[str, dict]]:
+        """Yield each job's settings, with a new store and output."""
+        shutil.rmtree(self.folder / "runs", ignore_errors=True)
+        place = f"{self.bucket if feature.name == 'S3' else self.folder / 'runs'}/{next(self.runs)}"
+        data, store = self.table(feature, d, rows), {"store": f"{place}/store"}
+        more = {
+            "calibrate": {"data": data} | store | feature.settings,
+            "score": {"data": data, "out": f"{place}/out"} | store,
+            "evaluate": {"data": data} | store,
+            "monitor": {"data": data, "time": "time"} | store,
+            "report": {"out": f"{place}/report.html"} | store,
+            "backtest": {"data": data, "time": "time"},
+        }
+        yield from ((job, more[job]) for job in feature.jobs)
+
+    def in_python(self, feature: Feature, d: int, rows: int) -> list[str]:
+        return [
+            f"{seconds(lambda j=job, s=settings: run_job(CATALOG[j], CATALOG[j].settings.parse(s)), 1):.2f}"
+            for job, settings in self.jobs(feature, d, rows)
+        ]
+
+    def as_flow(self, feature: Feature, d: int, rows: int) -> list[str]:
+        from otcp_flows.jobs import flow_of
+
+        return [f"{seconds(lambda j=j, s=s: flow_of(j)(s), 1):.2f}" for j, s in self.jobs(feature, d, rows)]
+
+    def as_command(self, feature: Feature, d: int, rows: int) -> list[str]:
+        found = []
+        for job, settings in self.jobs(feature, d, rows):
+            data = [settings.pop("data")] if "data" in settings else []
+            run = process(
+                OTCP, job, *data, *(word for key, value in settings.items() for word in (flag(key), value))
+            )
+            found.append(f"{run.seconds:.1f} ({run.gigabytes:.2f})")
+        return found
+
+
+def _sizes(feature: Feature, d: int) -> tuple[int, int, int]:
+    large = LARGE[d] // feature.fewer_rows
+    return 1000, large // 10, large
+
+
+def _print(feature: Feature, columns: list[list[str]], *fixed: object) -> None:
+    for job, cells in zip(feature.jobs, zip(*columns, strict=True), strict=True):
+        print("|", " | ".join(map(str, [feature.name, job, *fixed, *cells])), "|", flush=True)
+
+
+def _tables(bench: _Bench) -> None:
+    print(
+        "\n| Python, seconds | Job | d=2: 1,000 | large | d=8: 1,000 | large | d=32: 1,000 | large |\n"
+        + "|---" * 8
+        + "|"
+    )
+    for feature in FEATURES:
+        bench.in_python(feature, 2, 1000)  # Imports and compilation.
+        _print(
+            feature, [bench.in_python(feature, d, rows) for d in LARGE for rows in _sizes(feature, d)[::2]]
+        )
+    bench.as_flow(FEATURES[0], 2, 1000)
+    print(
+        "\n| Seconds (peak GB) | Job | d | CLI: 1,000 | large / 10 | large | Flow: 1,000 | large |\n"
+        + "|---" * 8
+        + "|"
+    )
+    for feature, turn in zip(FEATURES, itertools.cycle(LARGE)):
+        for d in LARGE if "--every-d" in sys.argv else [turn]:
+            commands = [bench.as_command(feature, d, rows) for rows in _sizes(feature, d)]
+            _print(
+                feature, commands + [bench.as_flow(feature, d, rows) for rows in _sizes(feature, d)[::2]], d
+            )
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name, pytest.MonkeyPatch.context() as patch:
+        folder = Path(name)
+        minio = MinioServer(folder)
+        with minio.up(), serving_prefect(folder) as url:
+            os.environ.update(
+                PREFECT_API_URL=url, PREFECT_HOME=name, PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="ERROR"
+            )
+            _tables(_Bench(folder, minio.connect(patch).url))
+
+
+if __name__ == "__main__":
+    main()
