@@ -18,7 +18,8 @@ _LAUNCHER = """
 import json, resource, subprocess, sys, time
 started = time.perf_counter()
 done = subprocess.run(sys.argv[1:], stdout=subprocess.PIPE, text=True)
-peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+unit = 1 if sys.platform == "darwin" else 1024
+peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * unit / 1e9
 print(json.dumps([time.perf_counter() - started, peak, done.stdout]))
 sys.exit(done.returncode not in (0, 3))
 """

@@ -7,6 +7,7 @@ from otcp_dist.errors import InputError, OtcpError, SolverError
 
 if TYPE_CHECKING:
     from otcp_dist.api import (
+        arrivals,
         backtest,
         calibrate,
         compare,
@@ -17,9 +18,11 @@ if TYPE_CHECKING:
         monitor,
         promote,
         prune,
+        recalibrate,
         rollback,
         score,
         versions,
+        watch,
         write_report,
     )
     from otcp_dist.conformal.label_sets import LabelSets
@@ -34,6 +37,7 @@ __all__ = [
     "OtcpError",
     "Region",
     "SolverError",
+    "arrivals",
     "backtest",
     "calibrate",
     "compare",
@@ -44,9 +48,11 @@ __all__ = [
     "monitor",
     "promote",
     "prune",
+    "recalibrate",
     "rollback",
     "score",
     "versions",
+    "watch",
     "write_report",
 ]
 

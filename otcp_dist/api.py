@@ -107,6 +107,21 @@ def write_report(store: Location, out: Location = "report.html", **options: Any)
     return _run("report", options, store=store, out=out)
 
 
+def watch(data: Any, store: Location, **options: Any) -> Result:
+    """Monitor the files that are new since the last run, as `otcp serve` does."""
+    return _run("watch", options, data=data, store=store)
+
+
+def recalibrate(data: Any, store: Location, **options: Any) -> Result:
+    """Take one step of a recalibration policy, behind the promotion gate."""
+    return _run("recalibrate", options, data=data, store=store)
+
+
+def arrivals(store: Location, **options: Any) -> Result:
+    """Score the files in an `inbox` that are not yet in the `outbox`."""
+    return _run("arrivals", options, store=store)
+
+
 def versions(store: Location, **options: Any) -> Result:
     """List a model's versions."""
     return _run("versions", options, store=store)

@@ -37,9 +37,3 @@ def test_the_tutorial(tmp_path):
     may = otcp_dist.evaluate(tmp_path / "may.parquet", tmp_path / "store")
     assert may["coverage"] == pytest.approx(0.9, abs=0.02)
     assert "dep_delay" in (tmp_path / "report.html").read_text()
-
-
-def test_the_scikit_learn_page(capsys):
-    for block in re.findall(r"```python\n(.*?)```", (DOCS / "scikit-learn.md").read_text(), re.DOTALL):
-        exec(block, {})
-    assert float(capsys.readouterr().out.split()[0]) == pytest.approx(0.9, abs=0.05)

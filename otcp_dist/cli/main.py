@@ -39,7 +39,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     for backend in ("PYTORCH", "JAX", "CUPY", "TENSORFLOW"):  # POT would import each one that is installed.
         os.environ.setdefault(f"POT_BACKEND_DISABLE_{backend}", "1")
-    # Importing makes many objects and little garbage. Searching them again and again is a fifth of a short job.
+    # Importing makes many objects and little garbage. Searching them often would slow a short job.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     try:

@@ -96,7 +96,7 @@ class Ladder:
 
     @cached_property
     def _index(self) -> tuple[Ints, Floats, Ints, Ints, int]:
-        """For each group: its rungs as integers, the p-value up to each, and a guide to where a search starts."""
+        """The rungs as integers, the p-value up to each, and each group's guide to where a search starts."""
         groups = np.arange(len(self.rows))
         # A last rung that nothing exceeds stops every search within its group.
         rungs = np.insert(self._raised, self.starts[1:], np.inf).view(np.int32).astype(np.int64)

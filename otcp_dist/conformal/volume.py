@@ -12,7 +12,6 @@ from otcp_dist.conformal.ordering import Volumes
 
 _BATCH = 2**14
 _MAX_BATCHES = 32
-_TARGET_ERROR = 0.007
 
 
 @dataclass(frozen=True)
@@ -63,6 +62,8 @@ def estimate(values: Callable[[Floats], Floats], proposal: Proposal, thresholds:
     unit = pilot.log_weights[inside].max() if inside.any() else pilot.log_weights.min()
     proposal = proposal.adapted(pilot, np.exp(np.where(inside, pilot.log_weights - unit, -np.inf)))
     total, squares = np.full(len(thresholds), 1e-300), np.zeros(len(thresholds))
+    # In many dimensions draws cost more, and a percent of the volume is a far smaller part of each width.
+    target = np.clip(0.001 * len(pilot.points), 0.007, 0.02)
     for batches in range(1, _MAX_BATCHES + 1):
         draws = proposal.draw(_BATCH, rng)
         covered = values(draws.points) <= thresholds[:, None]
@@ -71,7 +72,7 @@ def estimate(values: Callable[[Floats], Floats], proposal: Proposal, thresholds:
         squares += covered @ weights**2
         errors = np.sqrt(np.maximum(squares - total**2 / (batches * _BATCH), 0)) / total
         errors[squares == 0] = 1
-        if errors.max() <= _TARGET_ERROR:
+        if errors.max() <= target:
             break
     return Volumes(unit + np.log(total / batches), errors)
 

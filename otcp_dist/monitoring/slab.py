@@ -46,7 +46,9 @@ def worst_slab(features: Floats, covered: Bools, search: Bools) -> Slab | None:
 
 def _quantile_of(values: Floats, reference: Floats) -> Floats:
     """Quantiles make slabs free of units and outliers. Missing values sort last."""
-    return np.searchsorted(np.sort(reference), values) / len(reference)
+    order, quantiles = np.argsort(values), np.empty(len(values))  # A search in order stays in cache.
+    quantiles[order] = np.searchsorted(np.sort(reference), values[order]) / len(reference)
+    return quantiles
 
 
 def _directions(places: Floats, covered: Bools) -> Floats:

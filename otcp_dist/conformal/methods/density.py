@@ -1,11 +1,15 @@
 """Method `density`: by a mixture of Gaussians grown from the cells of a coarse transport."""
 
+import itertools
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from otcp_dist.arrays import Floats
+from otcp_dist.conformal.batches import cores
 from otcp_dist.conformal.fence import Fenced
 from otcp_dist.conformal.mixture import Mixture
 from otcp_dist.conformal.ordering import Shape
@@ -13,9 +17,10 @@ from otcp_dist.conformal.problem import Problem, solvable
 from otcp_dist.conformal.ranks import RankMap, View
 from otcp_dist.conformal.volume import Proposal
 from otcp_dist.transport.grid import reference_grid
+from otcp_dist.transport.kernels import hard_cells
 from otcp_dist.transport.solvers import Solver
 
-_STEPS = 15
+_STEPS = 12
 _MAX_TERMS = 2**23
 """The most entries in the table of the rows' products."""
 
@@ -61,9 +66,9 @@ def fit(problem: Problem) -> Shape:
     ]
     finest = min(len(points) / (outputs * (8 + outputs / 3) + 12), 20 * outputs, 128)
     sizes = [max(1, round(finest / coarser)) for coarser in (1, 1.6, 2.6, 4.2, 7)]
-    parts = [
-        _grow(points.astype(np.float64), size, problem.settings.seed + i) for i, size in enumerate(sizes)
-    ]
+    with ThreadPoolExecutor(cores()) as threads:
+        grow = partial(_grow, points.astype(np.float64))
+        parts = list(threads.map(grow, sizes, itertools.count(problem.settings.seed)))
     mixture = Mixture.of(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
     return Shape("density", view.map, Fenced.fit(Density(mixture), view))
 
@@ -93,7 +98,7 @@ def _cells(points: Floats, size: int, seed: int) -> Floats:
     """Return the (k, n) indicators of the cells that hold any rows."""
     grid = reference_grid(size, points.shape[1], seed=seed)
     potential = Solver(grid)(points[:: 1 + len(points) // 1024]).potential
-    cells = (points @ grid.T - potential).argmax(axis=1)
+    cells = hard_cells(np.ascontiguousarray(points.T, np.float32), grid, potential[None].astype(np.float32))
     indicators: Floats = (cells == np.unique(cells)[:, None]).astype(np.float32)
     return indicators
 
