@@ -82,10 +82,15 @@ def _finish(source: Source, sample: Sample, draft: Draft, pool: Pool) -> Calibra
         region = replace(region, by_label=layout.group_by_label)
     if not (layout.group or layout.group_by_label):
         return region
-    counts, sizes = sample.counts, group_sizes(layout, sample.rows)
-    threshold_rows = counts.known - (counts.eligible if sample.split.blocks else sample.fit_rows)
+    needed = rows_needed(region.confidence)
+    if sample.split.blocks:
+        # A block lands on one side whole, so a group needs several, however many rows each of them has.
+        rows = sample.few_from_each_block(2 + needed // 8, layout.group_by_label)
+        threshold_rows = len(rows)
+    else:
+        rows, threshold_rows = sample.rows, sample.counts.known - sample.fit_rows
     classes = len(layout.names) if layout.group_by_label else None
-    groups = Groups.fit(sizes, threshold_rows, rows_needed(region.confidence), classes)
+    groups = Groups.fit(group_sizes(layout, rows), threshold_rows, needed, classes)
     return replace(region, groups=groups)
 
 

@@ -13,6 +13,7 @@ from otcp_dist.jobs.pool import Pool
 from otcp_dist.jobs.source import Source
 from otcp_dist.jobs.split import LAST_KEY, Blocks, Split
 from otcp_dist.settings.fit import MIN_FIT_ROWS, FitSettings
+from otcp_dist.tables.arrow import distinct_text
 from otcp_dist.tables.rows import Rows
 
 _SHAPE_ROWS = 2**16
@@ -72,6 +73,16 @@ class Sample:
         rows = self.rows.take(np.arange(self.rows_for_shape))
         block_keys = self.split.block_keys(rows)
         return rows if block_keys is None else rows.take(np.argsort(block_keys, kind="stable"))
+
+    def few_from_each_block(self, most: int, by_label: bool) -> Rows:
+        """Return at most this many of each group's rows from each block."""
+        groups = self.rows.label if by_label else distinct_text(self.rows.group)[1]
+        pairs = np.array([self.split.block_keys(self.rows), groups], np.uint64)
+        order = np.lexsort(pairs)
+        pairs = pairs[:, order]
+        return self.rows.take(
+            np.append(order[:most], order[most:][(pairs[:, most:] != pairs[:, :-most]).any(axis=0)])
+        )
 
     def rest(self, source: Source, pool: Pool) -> Iterator[Rows]:
         """Yield the fit rows after `for_shape`, as many at a time as memory allows. Each takes a pass."""

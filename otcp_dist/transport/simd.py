@@ -10,15 +10,16 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
-from numba.core import cgutils, types
+from llvmlite import ir
+from numba.core import cgutils, codegen, config, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from otcp_dist.arrays import Array
 from otcp_dist.transport.compiled import inlined
 
 # Four vectors of accumulators must fit in the CPU's registers.
-LANES = 64 if binding.get_host_cpu_features().get("avx512f") else 16
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 64 if "+avx512f" in _FEATURES else 16
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTS = ir.VectorType(ir.IntType(32), LANES)

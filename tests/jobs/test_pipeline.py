@@ -106,6 +106,15 @@ def test_no_block_lands_on_both_sides(rng, flag):
     assert (len(fit), len(threshold), fit & threshold) == (75, 75, set())
 
 
+def test_a_group_that_lives_in_few_blocks_joins_other(rng, tmp_path):
+    blocks = np.arange(40_000) // 200
+    groups = np.where(blocks < 140, np.where(blocks % 2, "odd", "even"), blocks.astype(str))
+    otcp_dist.calibrate(
+        regression_table(rng.normal(size=(40_000, 2)), b=blocks, g=groups), tmp_path, block="b", group="g"
+    )
+    assert otcp_dist.load(tmp_path).groups.names == ("even", "odd", "other")
+
+
 def test_scored_rows_have_bounds_and_say_what_drove_a_miss(rng, tmp_path):
     new = regression_table(
         np.array([[0, 0, 0], [0, 9, 0], [9, 0, -9], [np.nan, 0, 0.0]]), rng, size=[1, 2, 3, 4]
