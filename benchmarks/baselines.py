@@ -5,12 +5,14 @@ import ot
 
 from otcp_dist.conformal.ladder import threshold_position
 from otcp_dist.conformal.volume import log_ball_volume
+from otcp_dist.jobs.split import keys
 from otcp_dist.transport.grid import reference_grid
 
 
 def ellipsoid_volume(scores: np.ndarray, seed: int) -> float:
-    """The textbook ellipsoid at 90%: mean and covariance from one half, radius from the other."""
-    fit, rest = np.array_split(np.random.default_rng(seed).permutation(scores), 2)
+    """The textbook conformal ellipsoid at 90%, by plain mean and covariance, on the split that we make."""
+    shuffled = scores[np.argsort(keys(np.arange(len(scores)), seed))]
+    fit, rest = np.split(shuffled, [min(len(scores) // 2, 2**16)])
     factor = np.linalg.cholesky(np.cov(fit.T))
     distances = np.sort(np.linalg.norm(np.linalg.solve(factor, (rest - fit.mean(axis=0)).T), axis=0))
     radius, outputs = distances[threshold_position(len(rest), 0.9) - 1], scores.shape[1]

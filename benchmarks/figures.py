@@ -29,6 +29,6 @@ def main(*runs: Callable[[Path | None], Iterable[Figure]]) -> None:
     parser.add_argument("--data", type=Path, help="a folder of real prediction tables")
     data = parser.parse_known_args()[0].data
     for run in runs:
-        print(f"\n{run.__module__}\n\n| What | Measured | Target | |\n|---|---|---|---|")
+        print("\n| What | Measured | Target | |\n|---|---|---|---|")
         for figure in run(data):
             print(figure, flush=True)
