@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from otcp_dist.arrays import Array, Bools, Floats, Ints
 from otcp_dist.conformal.calibrated import Assessment
+from otcp_dist.conformal.methods.labels import pairs_of
 from otcp_dist.jobs.calibration import Calibration
 from otcp_dist.tables.arrow import from_numpy, from_strings
 from otcp_dist.tables.layout import Layout
@@ -74,8 +75,9 @@ def _coded(codes: Ints, names: Sequence[str], valid: Bools | None = None) -> pa.
 
 
 def _sets(sets: Bools, names: Sequence[str]) -> pa.Array:
-    offsets = np.append(0, sets.sum(axis=1).cumsum()).astype(np.int32)
-    return pa.ListArray.from_arrays(from_numpy(offsets), _coded(np.nonzero(sets)[1], names))
+    rows, labels = pairs_of(sets)
+    offsets = np.append(0, np.bincount(rows, minlength=len(sets)).cumsum()).astype(np.int32)
+    return pa.ListArray.from_arrays(from_numpy(offsets), _coded(labels.astype(np.int32), names))
 
 
 def _missed_by(rows: Rows, found: Assessment, names: Sequence[str]) -> pa.Array:

@@ -7,7 +7,7 @@ from otcp_dist.arrays import Array, Floats, Ints
 from otcp_dist.transport.compiled import kernel
 from otcp_dist.transport.kernels import to_weights
 from otcp_dist.transport.maps import TransportMap
-from otcp_dist.transport.simd import LANES, fma, larger, load, splat, store, vectors
+from otcp_dist.transport.simd import LANES, fma, highest, larger, load, splat, store, vectors
 
 
 def label_radii(transport: TransportMap, probabilities: Floats, rows: Ints, labels: Ints) -> Floats:
@@ -44,13 +44,18 @@ def _radii(
     temperature: float,
 ) -> Array:
     count = len(offset) // LANES  # Here the lanes run over the grid.
-    radii, shared, gains, spare = np.empty(len(rows), np.float32), vectors(count), vectors(count), vectors(1)
+    radii, shared, gains = np.empty(len(rows), np.float32), vectors(count), vectors(count)
+    classes = np.empty(len(columns), np.int64)
     for pair in range(len(rows)):
         row, label = probabilities[rows[pair]], labels[pair]
         if pair == 0 or rows[pair] != rows[pair - 1]:
+            possible = 0
+            for k in range(len(row)):  # Forests give most classes exactly zero.
+                classes[possible] = k
+                possible += row[k] != 0
             for j in range(count):
                 total = load(offset, j)
-                for k in range(len(row)):
+                for k in classes[:possible]:
                     total = fma(splat(row[k]), load(columns, k * count + j), total)
                 store(shared, j, total)
         best = splat(-np.inf)
@@ -58,10 +63,6 @@ def _radii(
             gain = fma(splat(1 - 2 * row[label]), load(columns, label * count + j), load(shared, j))
             store(gains, j, gain)
             best = larger(gain, best)
-        store(spare, 0, best)
-        highest = spare[0]
-        for lane in range(LANES):
-            highest = max(highest, spare[lane])
-        to_weights(gains, count, splat(highest), 1 / temperature)
+        to_weights(gains, count, highest(best), 1 / temperature)
         radii[pair] = _weighted_mean(norms, gains)
     return radii

@@ -96,6 +96,19 @@ def _add_to_exponent(_: Any, vector: Any, low_bits: Any) -> Any:
     return _lanes(vector, low_bits), emit
 
 
+def _highest(_: Any, vector: Any) -> Any:
+    """Put the largest lane in every lane."""
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        [best] = values
+        for bit in range(LANES.bit_length() - 1):
+            other = builder.shuffle_vector(best, best, _INTS([lane ^ 1 << bit for lane in range(LANES)]))
+            best = builder.select(builder.fcmp_ordered(">", best, other), best, other)
+        return best
+
+    return _lanes(vector), emit
+
+
 def _define(operation: Callable[..., Any], instruction: str) -> None:
     type_callable(operation)(lambda _: lambda a, b: _lanes if a == b == _lanes else None)
     lower_builtin(operation, _lanes, _lanes)(
@@ -104,7 +117,11 @@ def _define(operation: Callable[..., Any], instruction: str) -> None:
 
 
 load, store, splat, fma = intrinsic(_load), intrinsic(_store), intrinsic(_splat), intrinsic(_fma)
-if_greater, add_to_exponent = intrinsic(_if_greater), intrinsic(_add_to_exponent)
+if_greater, add_to_exponent, highest = (
+    intrinsic(_if_greater),
+    intrinsic(_add_to_exponent),
+    intrinsic(_highest),
+)
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")

@@ -92,8 +92,15 @@ class Transported:
         return _among(self, probabilities, limits, probabilities >= 1 - 1e-6 - limits.astype(np.float64) / 2)
 
 
+def pairs_of(mask: Array) -> tuple[Ints, Ints]:
+    """Like `np.nonzero`, which is several times slower on a matrix."""
+    flat = np.flatnonzero(mask)
+    rows = flat // mask.shape[1]
+    return rows, flat - rows * mask.shape[1]
+
+
 def _among(ordering: LabelOrdering, probabilities: Floats, limits: Floats, possible: Array) -> Array:
-    rows, labels = np.nonzero(possible)
+    rows, labels = pairs_of(possible)
     possible[rows, labels] = (
         ordering.values(probabilities, rows, labels) <= np.broadcast_to(limits, possible.shape)[rows, labels]
     )
@@ -121,7 +128,7 @@ def _fit_otcp(problem: Problem, probabilities: list[Floats]) -> LabelOrdering:
         held = probabilities[fold][: max(256, _MAX_PAIRS // problem.outputs)]
         possible = _distances(held) <= 1.01 * farthest_threshold(distances, problem.settings.confidence)
         possible[np.arange(len(held)), held.argmax(axis=1)] = False
-        return _OtherLabels(held, *np.nonzero(possible))
+        return _OtherLabels(held, *pairs_of(possible))
 
     return Transported(*fit_envelope(problem, other_labels))
 
