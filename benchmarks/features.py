@@ -5,6 +5,7 @@ the flows run each feature at one d, taken in turn. `--every-d` runs them at all
 """
 
 import itertools
+import logging
 import os
 import shutil
 import sys
@@ -155,6 +156,7 @@ def main() -> None:
                 PREFECT_API_URL=url, PREFECT_HOME=name, PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="ERROR"
             )
             _tables(_Bench(folder, minio.connect(patch).url))
+            logging.shutdown()  # Prefect's last logs must leave before its server does.
 
 
 if __name__ == "__main__":

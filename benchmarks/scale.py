@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +17,8 @@ import pyarrow.parquet as pq
 import otcp_dist
 from benchmarks import copy_parquet
 from benchmarks.figures import Figure, main
-from benchmarks.measure import OTCP, Run, process
+from benchmarks.measure import OTCP, Run, process, seconds
+from otcp_dist.jobs.pool import Pool
 from otcp_dist.jobs.synthetic import mixture_residuals, prediction_table
 from otcp_dist.tables.output import writer_options
 
@@ -76,12 +78,12 @@ class _Bench:
         yield Figure("Kernels compiled again after the first run", len(_compiled() - compiled), at_most=0)
 
     def against_pyarrow(self) -> Iterator[Figure]:
-        ours = self.job("score", self.table(30), repeats=3).seconds
+        ours = self.job("score", self.table(30), repeats=5).seconds
         example = shutil.copy(min(self.out.glob("*.parquet")), self.folder / "example")
         tuned = writer_options(copy_parquet.first_batch(example))
         for what, options in (("its default options", {}), ("the options that we tuned", tuned)):
             times = []
-            for _ in range(3 if options else 1):
+            for _ in range(5 if options else 1):
                 self.clear()
                 copy = (copy_parquet.__file__, self.table(30), example, self.out, json.dumps(options))
                 times.append(process(sys.executable, *copy).seconds)
@@ -117,12 +119,22 @@ class _Bench:
             yield Figure("The same: peak GB", found.gigabytes, at_most=2)
 
     def workers(self) -> Iterator[Figure]:
-        for name, millions in (("calibrate", 100), ("calibrate", 500), ("score", 100)):
+        for name in ("calibrate", "score"):
+            one, two = (self._on_running_cluster(name, count) for count in (1, 2))
+            what = f"Two workers over one, `{name}`, 100 million rows, on a running cluster"
+            yield Figure(what, one / two, at_least=1.7, note=f"{two:.1f} s against {one:.1f} s")
+        for name, millions in (("calibrate", 500), ("score", 100)):
             one, two = (self.job(name, self.table(millions), "--workers", count).seconds for count in (1, 2))
-            note = f"{two:.1f} s against {one:.1f} s, the cluster's start included"
-            yield Figure(
-                f"Two workers over one, `{name}`, {millions} million rows", one / two, at_least=1.7, note=note
-            )
+            what = f"Two workers over one, `{name}`, {millions} million rows, the cluster's start included"
+            yield Figure(what, one / two, at_least=1.7, note=f"{two:.1f} s against {one:.1f} s")
+
+    def _on_running_cluster(self, name: str, workers: int) -> float:
+        with closing(Pool(workers)) as pool:
+            out = {"out": self.out} if name == "score" else {}
+            job = partial(getattr(otcp_dist, name), store=self.store, scheduler=pool.address, **out)
+            job(self.table(10))  # The workers' imports.
+            self.clear()
+            return seconds(partial(job, self.table(100)), 2 if name == "calibrate" else 1)
 
 
 def _compiled() -> set[tuple[Path, float]]:

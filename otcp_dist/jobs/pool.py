@@ -92,9 +92,12 @@ class Pool:
 
     @cached_property
     def _client(self) -> Any:
+        import dask
         from distributed import Client, LocalCluster
 
         if self.scheduler is None:
+            # Dask's profiler wakes a hundred times a second, and nobody can see its findings here.
+            self._cleanup.enter_context(dask.config.set({"distributed.worker.profile.enabled": False}))
             # The scheduler serves HTTP even with no dashboard, and on every interface unless told otherwise.
             cluster = LocalCluster(
                 n_workers=self.workers,

@@ -6,9 +6,19 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.core.sigutils import normalize_signature
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _Cache(FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Load a kernel without first importing all that numba can compile, a quarter of a short job."""
+        rtsys.initialize(context)
+        with suppress(OSError):  # The kernel is compiled instead.
+            return self._load_overload(signature, context)
 
 
 def kernel(*arguments: str) -> Callable[[Function], Function]:
@@ -23,7 +33,7 @@ def kernel(*arguments: str) -> Callable[[Function], Function]:
             types, _ = normalize_signature(f"({', '.join(arguments)},)")
             dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
             with suppress(RuntimeError):  # A read-only install with no writable home has nowhere to cache.
-                dispatcher.enable_caching()
+                dispatcher._cache = _Cache(function)
             dispatcher.compile(tuple(t.copy(readonly=True) if hasattr(t, "layout") else t for t in types))
             dispatcher.disable_compile()
             return dispatcher
