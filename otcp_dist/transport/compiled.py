@@ -13,7 +13,7 @@ from numba.core.sigutils import normalize_signature
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class _Cache(FunctionCache):
+class _Cache(FunctionCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Load a kernel without first importing all that numba can compile, a quarter of a short job."""
         rtsys.initialize(context)
