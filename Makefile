@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# .ci/run puts MinIO and other programs here.
+export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
 .PHONY: demo test test-slow lint bench constraints
 

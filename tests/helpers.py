@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from scipy.stats import betabinom
 
 from otcp_dist.conformal.ladder import threshold_position
+from otcp_dist.conformal.selection import select
 
 
 def otcp(*arguments, **options):
@@ -42,3 +43,10 @@ def assert_follows_the_coverage_law(covered, threshold_rows, confidence=0.9):
     position = threshold_position(int(threshold_rows), confidence)
     low, high = betabinom(len(covered), position, threshold_rows + 1 - position).interval(0.9999)
     assert low <= np.sum(covered) <= high
+
+
+def with_threshold_values(region, values):
+    """The region, which has no groups, with its threshold taken from these values."""
+    groups = np.zeros(len(values), np.int32)
+    ladder = select(lambda sieve: sieve(values, groups), len(values), 1, region.confidence, region.check_rows)
+    return region.with_ladder(ladder)

@@ -16,7 +16,7 @@ from otcp_dist import InputError, SolverError
 from otcp_dist.conformal.ladder import TOLERANCE
 from otcp_dist.conformal.selection import select
 from otcp_dist.tables import rows as reading
-from tests.helpers import assert_follows_the_coverage_law, regression_table
+from tests.helpers import assert_follows_the_coverage_law, regression_table, with_threshold_values
 
 QUICK = {"smoothing": 0.1, "fit_rows": 1000}
 
@@ -54,7 +54,7 @@ def region():
 
 
 def with_radii(region, rows):
-    return region.with_threshold_values(np.arange(1, rows + 1, dtype=np.float32), np.zeros(rows))
+    return with_threshold_values(region, np.arange(1, rows + 1, dtype=np.float32))
 
 
 def test_the_threshold_is_that_of_integer_arithmetic(region):

@@ -14,6 +14,7 @@ from otcp_dist import fit_label_sets, fit_region
 from otcp_dist.conformal.calibrated import Cases, as_name
 from otcp_dist.tables.arrow import as_text
 from otcp_dist.tables.memory import to_column
+from tests.helpers import with_threshold_values
 from tests.tables.reading import read
 
 QUICK = settings(derandomize=True, database=None, deadline=None, max_examples=20)
@@ -54,7 +55,7 @@ def test_regions_are_nested_bounded_and_agree_with_p_values(scores, method, smoo
 def test_a_region_covers_its_share_of_its_own_threshold_rows(scores, level):
     fit, held_out = scores[:50], scores[50:]
     region, groups = fit_region(fit, smoothing=0.1, grid_size=32), np.zeros(len(held_out), np.int32)
-    region = region.with_threshold_values(region.values(Cases(groups, held_out)), groups)
+    region = with_threshold_values(region, region.values(Cases(groups, held_out)))
     assert region.contains(held_out, level).sum() >= math.ceil((len(held_out) + 1) * Fraction(str(level)))
 
 

@@ -11,7 +11,6 @@ import numpy as np
 from otcp_dist.arrays import Bools, Floats, Ints
 from otcp_dist.conformal.groups import Groups
 from otcp_dist.conformal.ladder import Ladder, rows_needed
-from otcp_dist.conformal.selection import select
 from otcp_dist.errors import InputError
 
 
@@ -94,14 +93,6 @@ class Calibrated(ABC):
 
     def with_ladder(self, ladder: Ladder) -> Self:
         return replace(self, ladder=ladder)
-
-    def with_threshold_values(self, values: Floats, groups: Ints) -> Self:
-        """Take new thresholds from the `values` of rows that the fit never saw."""
-        groups = np.asarray(groups, np.int32)
-        count = len(self.groups.names)
-        return self.with_ladder(
-            select(lambda sieve: sieve(values, groups), len(values), count, self.confidence, self.check_rows)
-        )
 
     def check_rows(self, ladder: Ladder, confidence: float | None = None) -> None:
         """Refuse a level that some group has too few threshold rows for."""
