@@ -20,32 +20,59 @@ from otcp_dist.transport.simd import (
     vectors,
 )
 
+Four = tuple[Any, Any, Any, Any]
+
 
 @inlined
-def _four_gains(tile: Array, grid: Array, potential: Array, j: int) -> tuple[Any, Any, Any, Any]:
-    """`<U, s> - potential` for grid points `j` to `j + 3`. Past the end, the last point repeats."""
-    last = len(grid) - 1
-    j1, j2, j3 = min(j + 1, last), min(j + 2, last), min(j + 3, last)
-    a, b, c, d = splat(-potential[j]), splat(-potential[j1]), splat(-potential[j2]), splat(-potential[j3])
-    for k in range(grid.shape[1]):
-        coordinate = load(tile, k)
-        a = fma(splat(grid[j, k]), coordinate, a)
-        b = fma(splat(grid[j1, k]), coordinate, b)
-        c = fma(splat(grid[j2, k]), coordinate, c)
-        d = fma(splat(grid[j3, k]), coordinate, d)
+def _in_fours(matrix: Array) -> Array:
+    """Copy the rows of an (m, k) matrix to (m / 4, k, 4), in the order of use. The last row repeats."""
+    rows, columns = matrix.shape
+    fours = np.empty(((rows + 3) // 4, columns, 4), np.float32)
+    for row in range(4 * len(fours)):
+        for k in range(columns):
+            fours[row // 4, k, row % 4] = matrix[min(row, rows - 1), k]
+    return fours
+
+
+@inlined
+def _add_products(sums: Four, fours: Array, four: int, tile: Array) -> Four:
+    """Add four rows of `matrix @ tile`. With fewer sums at once, the CPU would wait for each in turn."""
+    a, b, c, d = sums
+    for k in range(fours.shape[1]):
+        vector = load(tile, k)
+        a = fma(splat(fours[four, k, 0]), vector, a)
+        b = fma(splat(fours[four, k, 1]), vector, b)
+        c = fma(splat(fours[four, k, 2]), vector, c)
+        d = fma(splat(fours[four, k, 3]), vector, d)
     return a, b, c, d
 
 
 @inlined
-def _best_cell(tile: Array, grid: Array, potential: Array) -> Any:
-    best, cell = splat(-np.inf), splat(0.0)
-    for j in range(0, len(grid), 4):
-        a, b, c, d = _four_gains(tile, grid, potential, j)
-        cell, best = if_greater(a, best, splat(j), cell), larger(a, best)
-        cell, best = if_greater(b, best, splat(j + 1), cell), larger(b, best)
-        cell, best = if_greater(c, best, splat(j + 2), cell), larger(c, best)
-        cell, best = if_greater(d, best, splat(j + 3), cell), larger(d, best)
-    return cell
+def _four_gains(tile: Array, grid: Array, offsets: Array, four: int) -> Four:
+    """`<U, s> - potential` for four grid points. The grid and the negated potential come in fours."""
+    start = splat(offsets[four, 0]), splat(offsets[four, 1]), splat(offsets[four, 2]), splat(offsets[four, 3])
+    return _add_products(start, grid, four, tile)
+
+
+@inlined
+def _best_four(tile: Array, grid: Array, offsets: Array) -> Any:
+    best, found = splat(-np.inf), splat(0.0)
+    for four in range(len(grid)):
+        a, b, c, d = _four_gains(tile, grid, offsets, four)
+        top = larger(larger(a, b), larger(c, d))
+        found, best = if_greater(top, best, splat(four), found), larger(top, best)
+    return found
+
+
+@inlined
+def _best_of_four(tile: Array, lane: int, grid: Array, offsets: Array, four: int) -> int:
+    """Work out one lane's four gains again, which costs less than to keep track of each."""
+    a, b, c, d = offsets[four, 0], offsets[four, 1], offsets[four, 2], offsets[four, 3]
+    for k in range(grid.shape[1]):
+        value = tile[k * LANES + lane]
+        a, b = fma(grid[four, k, 0], value, a), fma(grid[four, k, 1], value, b)
+        c, d = fma(grid[four, k, 2], value, c), fma(grid[four, k, 3], value, d)
+    return 4 * four + (2 + int(d > c) if max(c, d) > max(a, b) else int(b > a))
 
 
 @kernel("f4[:, ::1]", "f4[:, ::1]", "f4[:, ::1]")
@@ -55,22 +82,26 @@ def hard_cells(points: Array, grid: Array, potentials: Array) -> Array:
     With several potentials, each serves an equal run of the points, a multiple of `LANES` long.
     """
     rows = points.shape[1]
-    cells, tile, spare = np.empty(rows, np.float32), vectors(len(points)), vectors(1)
+    cells, tile, found = np.empty(rows, np.int32), vectors(len(points)), vectors(1)
+    fours, all_offsets = _in_fours(grid), _in_fours(-potentials.T)
     for start in range(0, rows, LANES):
         fill(tile, points, start)
-        drain(_best_cell(tile, grid, potentials[start * len(potentials) // rows]), cells, start, spare)
-    return cells.astype(np.int32)
+        offsets = all_offsets[:, start * len(potentials) // rows]
+        store(found, 0, _best_four(tile, fours, offsets))
+        for lane in range(min(LANES, rows - start)):
+            cells[start + lane] = _best_of_four(tile, lane, fours, offsets, int(found[lane]))
+    return cells
 
 
 @inlined
-def _all_gains(tile: Array, grid: Array, potential: Array, gains: Array) -> Any:
+def _all_gains(tile: Array, grid: Array, offsets: Array, gains: Array) -> Any:
     best = splat(-np.inf)
-    for j in range(0, len(grid), 4):
-        a, b, c, d = _four_gains(tile, grid, potential, j)
-        store(gains, j, a)
-        store(gains, j + 1, b)
-        store(gains, j + 2, c)
-        store(gains, j + 3, d)
+    for four in range(len(grid)):
+        a, b, c, d = _four_gains(tile, grid, offsets, four)
+        store(gains, 4 * four, a)
+        store(gains, 4 * four + 1, b)
+        store(gains, 4 * four + 2, c)
+        store(gains, 4 * four + 3, d)
         best = larger(larger(larger(a, b), larger(c, d)), best)
     return best
 
@@ -95,19 +126,15 @@ def smooth_ranks(points: Array, grid: Array, potentials: Array, temperature: flo
     outputs, rows = points.shape
     ranks = np.empty((outputs, rows), np.float32)
     tile, weights, spare = vectors(outputs), vectors(len(grid) + 3), vectors(1)
+    fours, columns, offsets = _in_fours(grid), _in_fours(grid.T), _in_fours(-potentials.T)
     for start in range(0, rows, LANES):
         fill(tile, points, start)
-        best = _all_gains(tile, grid, potentials[start * len(potentials) // rows], weights)
+        best = _all_gains(tile, fours, offsets[:, start * len(potentials) // rows], weights)
         total = to_weights(weights, len(grid), best, 1 / temperature)
-        for k in range(0, outputs, 2):
-            after = min(k + 1, outputs - 1)
-            first, second = splat(0.0), splat(0.0)
-            for j in range(len(grid)):
-                weight = load(weights, j)
-                first = fma(splat(grid[j, k]), weight, first)
-                second = fma(splat(grid[j, after]), weight, second)
-            drain(first / total, ranks[k], start, spare)
-            drain(second / total, ranks[after], start, spare)
+        for four in range(len(columns)):
+            sums = _add_products((splat(0.0), splat(0.0), splat(0.0), splat(0.0)), columns, four, weights)
+            for k in range(min(4, outputs - 4 * four)):
+                drain(sums[k] / total, ranks[4 * four + k], start, spare)
     return ranks
 
 

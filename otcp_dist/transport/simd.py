@@ -67,14 +67,16 @@ def _splat(_: Any, value: Any) -> Any:
 
 
 def _fma(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """`a * b + c`, rounded once."""
+    """`a * b + c`, rounded once, for vectors or for single numbers."""
 
     def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        if a != _lanes:
+            return builder.fma(*values)
         kind = ir.FunctionType(_FLOATS, [_FLOATS] * 3)
         function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fma.v{LANES}f32")
         return builder.call(function, values)
 
-    return _lanes(a, b, c), emit
+    return a(a, b, c), emit
 
 
 def _if_greater(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
