@@ -35,17 +35,18 @@ class Wanted:
     rank: bool = False
     size: bool = False
     bounds: bool = False
+    value: bool = False
 
 
 @dataclass
 class Assessment:
-    """One entry a row. Without true values, `value`, `member` and `covered` mean nothing."""
+    """One entry a row. Without true values, `member` and `covered` mean nothing."""
 
-    value: Floats
     member: Bools
     """In the region, before any top label is added."""
     covered: Bools
     group: Ints
+    value: Floats | None = None
     p_value: Floats | None = None
     rank: Floats | None = None
     size: Floats | None = None

@@ -5,8 +5,9 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from otcp_dist.arrays import Array, Floats
-from otcp_dist.conformal.ordering import Volumes
+from otcp_dist.arrays import Array, Bools, Floats
+from otcp_dist.conformal.core import Core
+from otcp_dist.conformal.ordering import Ordering, Volumes
 from otcp_dist.conformal.ranks import RankMap, View
 from otcp_dist.conformal.volume import Proposal, estimate
 from otcp_dist.transport.compiled import kernel
@@ -94,18 +95,32 @@ class Freeform(Protocol):
 
 
 @dataclass(frozen=True)
-class Fenced:
+class Fenced(Ordering):
     """The larger of a free-form value and the fence's gauge: each region is cut to its level's box."""
 
     inner: Freeform
     fence: Fence
+    core: Core | None = None
+    """None if each row has a map of its own."""
 
     @classmethod
-    def fit(cls, inner: Freeform, view: View) -> Self:
-        return cls(inner, Fence.around(view, inner.values(view)))
+    def fit(cls, inner: Freeform, view: View, confidence: float) -> Self:
+        values = inner.values(view)
+        return cls(inner, Fence.around(view, values), Core.fit(inner.values, view, values, confidence))
 
     def values(self, view: View) -> Floats:
-        return np.maximum(self.inner.values(view), self.fence.gauge(view.scores))
+        values = self.inner.values(view)
+        return np.maximum(self.core.cap(view, values) if self.core else values, self.fence.gauge(view.scores))
+
+    def within(self, view: View, limits: Floats) -> Bools:
+        """Return `values(view) <= limits`, with the free-form value worked out only where it decides."""
+        if self.core is None:
+            return super().within(view, limits)
+        inside = self.fence.gauge(view.scores) <= limits
+        unsure = np.flatnonzero(inside & ~self.core.settles(view, limits))
+        values = self.inner.values(View(view.map, view.scores[unsure]))
+        inside[unsure] = values <= np.broadcast_to(limits, len(inside))[unsure]
+        return inside
 
     def bounds(self, ranks: RankMap, thresholds: Floats) -> tuple[Floats, Floats]:
         return self.fence.bounds(thresholds)

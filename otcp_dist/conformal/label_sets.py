@@ -84,11 +84,11 @@ class LabelSets(Calibrated):
         )
         sets = self._sets(cases.prediction, cases.groups, thresholds)
         if cases.label is None:
-            found = Assessment(np.zeros(rows, np.float32), np.zeros(rows, bool), np.zeros(rows, bool), groups)
+            found = Assessment(np.zeros(rows, bool), np.zeros(rows, bool), groups)
         else:
             values = self.values(cases)
             found = Assessment(
-                values, values <= thresholds[groups], sets[np.arange(rows), cases.label], groups
+                values <= thresholds[groups], sets[np.arange(rows), cases.label], groups, values
             )
             found.p_value = self.ladder.p_values(values, groups) if wanted.p_value else None
         found.sets = sets

@@ -1,11 +1,11 @@
 """What a method gives: an order on scores, whose lower sets are the nested regions."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
-from otcp_dist.arrays import Floats
+from otcp_dist.arrays import Bools, Floats
 from otcp_dist.conformal.ranks import RankMap, View
 
 
@@ -22,13 +22,20 @@ class Volumes:
         return cls(logs, np.zeros(len(logs)))
 
 
-class Ordering(Protocol):
+class Ordering(ABC):
+    @abstractmethod
     def values(self, view: View) -> Floats:
         """Return a float32 for each score, never negative. The same score gets the same bits in any batch."""
 
+    def within(self, view: View, limits: Floats) -> Bools:
+        """Return which values are at most their limits: one for each score, or one for all."""
+        return self.values(view) <= limits
+
+    @abstractmethod
     def bounds(self, ranks: RankMap, thresholds: Floats) -> tuple[Floats, Floats]:
         """Return (k, d) corners of boxes that enclose all scores with a value up to each threshold."""
 
+    @abstractmethod
     def volumes(self, ranks: RankMap, thresholds: Floats) -> Volumes:
         """Measure the regions at some thresholds that lie close together."""
 

@@ -57,8 +57,12 @@ class Region(Calibrated):
         self, scores: Any, confidence_level: float | None = None, *, groups: Any = None, features: Any = None
     ) -> Bools:
         """Return which scores lie in the region."""
-        limits = self.thresholds(confidence_level)
-        return self._apply(lambda c: self.values(c) <= by_group(limits, c.groups), scores, groups, features)
+        thresholds = self.thresholds(confidence_level)
+
+        def members(cases: Cases) -> Bools:
+            return self._judge(self._view(cases)[0], thresholds, cases.groups, Wanted()).member
+
+        return self._apply(members, scores, groups, features)
 
     def p_value(self, scores: Any, *, groups: Any = None, features: Any = None) -> Floats:
         """Return p-values: a score is covered at level `c` exactly when its own is above `1 - c`."""
@@ -127,19 +131,25 @@ class Region(Calibrated):
         thresholds, rows = self.thresholds(confidence), len(cases.groups)
         if cases.scores is None:
             frame, unknown = self._frame(cases.features), np.zeros(rows, bool)
-            found = Assessment(np.zeros(rows, np.float32), unknown, unknown, cases.groups)
+            found = Assessment(unknown, unknown, cases.groups)
         else:
             view, frame = self._view(cases)
-            values = self.shape.ordering.values(view)
-            member = values <= by_group(thresholds, cases.groups)
-            found = Assessment(values, member, member, cases.groups)
-            found.p_value = self.ladder.p_values(values, cases.groups) if wanted.p_value else None
-            found.rank = view.ranks if wanted.rank else None
+            found = self._judge(view, thresholds, cases.groups, wanted)
         if wanted.size:
             found.size = np.broadcast_to(self._sizes(confidence, cases.groups, frame), rows)
         if wanted.bounds:
             found.lower, found.upper = self._bounds(thresholds, cases, frame)
         return found
+
+    def _judge(self, view: View, thresholds: Floats, groups: Ints, wanted: Wanted) -> Assessment:
+        ordering, limits = self.shape.ordering, by_group(thresholds, groups)
+        if not (wanted.value or wanted.p_value or wanted.rank):
+            member = ordering.within(view, limits)
+            return Assessment(member, member, groups)
+        values = ordering.values(view)
+        member = values <= limits
+        p_values = self.ladder.p_values(values, groups) if wanted.p_value else None
+        return Assessment(member, member, groups, values, p_values, view.ranks if wanted.rank else None)
 
     def _sizes(self, confidence: float | None, groups: Ints, frame: Frame | None) -> Floats:
         if frame is not None and frame.potentials is not None:

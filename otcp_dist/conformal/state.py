@@ -9,6 +9,7 @@ import numpy as np
 from otcp_dist.arrays import Array
 from otcp_dist.conformal.adapt.neighbors import Neighbors
 from otcp_dist.conformal.adapt.scale import Scale
+from otcp_dist.conformal.core import Core
 from otcp_dist.conformal.curve import Curve
 from otcp_dist.conformal.envelope import Envelope
 from otcp_dist.conformal.fence import Fence, Fenced
@@ -30,6 +31,7 @@ from otcp_dist.transport.solvers import Solver
 _KINDS: dict[str, type] = {
     "aps": Aps,
     "box": Box,
+    "core": Core,
     "curve": Curve,
     "density": Density,
     "ellipsoid": Ellipsoid,

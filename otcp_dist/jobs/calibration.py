@@ -57,9 +57,10 @@ class Calibration:
         size: bool = False,
         bounds: bool = False,
         p_value: bool = False,
+        value: bool = False,
     ) -> Assessment:
         return self.region.assess(
-            cases_of(rows, self.region.groups), confidence, Wanted(p_value, rank, size, bounds)
+            cases_of(rows, self.region.groups), confidence, Wanted(p_value, rank, size, bounds, value)
         )
 
 

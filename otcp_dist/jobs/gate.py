@@ -174,7 +174,8 @@ def _as_read_by(
 
 def _stretched(calibration: Calibration, rows: Rows, coverage: float) -> Calibration:
     """Multiply all thresholds by one factor, so that this share of the rows is covered."""
-    region, found = calibration.region, calibration.assess(rows)
+    region, found = calibration.region, calibration.assess(rows, value=True)
+    assert found.value is not None
     thresholds = np.maximum(region.thresholds(), np.float32(1e-12))
     factor = np.quantile(found.value / thresholds[found.group], coverage, method="higher")
     ladder = Ladder(

@@ -93,7 +93,8 @@ class Measure:
 
     def __call__(self, batch: Rows) -> Measured:
         rows = kept(batch, batch.known)
-        found = self.calibration.assess(rows, size=True)
+        found = self.calibration.assess(rows, size=True, value=True)
+        assert found.value is not None
         covered, size = found.covered, np.asarray(found.size)
         counts = Counter(
             rows=len(rows),

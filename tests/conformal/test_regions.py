@@ -75,6 +75,25 @@ def test_no_far_point_is_covered_at_any_level(rng, d, options):
         assert np.isfinite(region.rank(far)).all()
 
 
+@pytest.mark.parametrize("options", [{}, {"method": "density"}, {"reference": "simplex"}], ids=str)
+@pytest.mark.parametrize("d", [1, 2, 8])
+def test_the_shortcut_for_rows_near_the_centre_changes_no_answer(rng, d, options):
+    groups = rng.integers(3, size=24_000)
+    scores = skewed(rng, 24_000, d) * (1 + groups[:, None] / 4)
+    region = fit_region(scores[:4000], groups=groups[:4000], **options)
+    new = np.vstack([scores[4000:14_000], rng.uniform(0, scores.mean(axis=0) * 2, (10_000, d))])
+    values = region.shape.values(new)
+    for level in (0.1, 0.85, 0.9, 0.99):
+        expected = values <= region.thresholds(level)[region.groups.codes(map(str, groups[4000:]))]
+        np.testing.assert_array_equal(region.contains(new, level, groups=groups[4000:]), expected)
+
+
+def test_the_inner_ball_does_not_fill_a_hollow_that_has_no_rows(rng):
+    angles = rng.uniform(0, 2 * np.pi, 8000)
+    ring = np.column_stack([np.cos(angles), np.sin(angles)]) + rng.normal(size=(8000, 2)) / 20
+    assert not fit_region(ring, method="density").contains(rng.uniform(-0.4, 0.4, (1000, 2))).any()
+
+
 @pytest.mark.parametrize("smoothing", ["auto", 0, 1])
 def test_rank_radii_are_close_to_uniform(rng, smoothing):
     region = fit_region(skewed(rng, 8000, 3), smoothing=smoothing)

@@ -9,7 +9,7 @@ import numpy as np
 from otcp_dist.arrays import Floats, Ints
 from otcp_dist.conformal.adapt import Frame
 from otcp_dist.conformal.envelope import Envelope
-from otcp_dist.conformal.fence import Fenced
+from otcp_dist.conformal.fence import Fence, Fenced
 from otcp_dist.conformal.ordering import Shape
 from otcp_dist.conformal.problem import Problem, solvable
 from otcp_dist.conformal.ranks import RankMap, View
@@ -83,7 +83,8 @@ class Neighbors:
         view = View(
             RankMap.fit(problem.whitening, transport, self.simplex, problem.whitening(probes)), probes
         )
-        ordering = Fenced.fit(Envelope.fit(view.map, np.sort(view.distances), _SHARE), view)
+        envelope = Envelope.fit(view.map, np.sort(view.distances), _SHARE)
+        ordering = Fenced(envelope, Fence.around(view, envelope.values(view)))
         return adapter, Shape("otcp", view.map.with_potential(frame.potentials.mean(axis=0)), ordering)
 
     def _own_block(self, rows: Ints) -> Frame:

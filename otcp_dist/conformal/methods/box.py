@@ -7,14 +7,14 @@ import numpy as np
 
 from otcp_dist.arrays import Floats
 from otcp_dist.conformal.fence import Fence
-from otcp_dist.conformal.ordering import Shape, Volumes
+from otcp_dist.conformal.ordering import Ordering, Shape, Volumes
 from otcp_dist.conformal.problem import Problem
 from otcp_dist.conformal.ranks import RankMap, View
 from otcp_dist.conformal.whitening import spread
 
 
 @dataclass(frozen=True)
-class Box:
+class Box(Ordering):
     fence: Fence
 
     def values(self, view: View) -> Floats:

@@ -70,7 +70,7 @@ def fit(problem: Problem) -> Shape:
         grow = partial(_grow, points.astype(np.float64))
         parts = list(threads.map(grow, sizes, itertools.count(problem.settings.seed)))
     mixture = Mixture.of(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
-    return Shape("density", view.map, Fenced.fit(Density(mixture), view))
+    return Shape("density", view.map, Fenced.fit(Density(mixture), view, problem.settings.confidence))
 
 
 def _grow(points: Floats, size: int, seed: int) -> tuple[Floats, Floats, Floats]:

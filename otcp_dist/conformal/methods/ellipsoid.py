@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from otcp_dist.arrays import Floats
-from otcp_dist.conformal.ordering import Shape, Volumes
+from otcp_dist.conformal.ordering import Ordering, Shape, Volumes
 from otcp_dist.conformal.problem import Problem
 from otcp_dist.conformal.ranks import RankMap, View
 from otcp_dist.conformal.volume import log_ball_volume
@@ -13,7 +13,7 @@ from otcp_dist.conformal.whitening import Whitening, by_covariance
 
 
 @dataclass(frozen=True)
-class Ellipsoid:
+class Ellipsoid(Ordering):
     whitening: Whitening
 
     def values(self, view: View) -> Floats:

@@ -43,4 +43,4 @@ def fit(problem: Problem) -> Shape:
         return _Draws(np.ascontiguousarray(drawn.points[:, near]), weights[near].astype(np.float32))
 
     ranks, envelope = fit_envelope(problem, draws)
-    return Shape("otcp", ranks, Fenced.fit(envelope, View(ranks, problem.scores)))
+    return Shape("otcp", ranks, Fenced.fit(envelope, View(ranks, problem.scores), confidence))
