@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -20,6 +21,8 @@ _CREDENTIALS = re.compile(
     r"://[^/:]*:(?!\d+/)[^@]*@|://.*[?&][\w-]*(secret|token|sig|signature|password|key|credential)[\w-]*=",
     re.IGNORECASE,
 )
+_CONNECTIONS = 10
+"""As many as the S3 client keeps open."""
 
 
 class StorageError(OtcpError):
@@ -108,6 +111,12 @@ def read_files(fs: FileSystem, paths: Sequence[str]) -> list[bytes | None]:
         if isinstance(item, BaseException) and not isinstance(item, FileNotFoundError | NotADirectoryError):
             raise item
     return [None if isinstance(item, BaseException) else item for item in found]
+
+
+def for_each(fs: FileSystem, action: Callable[[str], object], paths: Iterable[str]) -> None:
+    """Act on each path; side by side if they are remote, where each takes a request."""
+    with ThreadPoolExecutor(1 if is_local(fs) else _CONNECTIONS) as threads:
+        list(threads.map(action, paths))
 
 
 def write_files(fs: FileSystem, files: Mapping[str, bytes]) -> None:

@@ -211,7 +211,7 @@ def _is_utf8(encoding: str) -> bool:
 @contextmanager
 def _text_stream(file: File, encoding: str) -> Iterator[Any]:
     """Open a file as uncompressed UTF-8."""
-    with file.open("CSV") as stream:
+    with file.open("CSV", ahead=1 << 20) as stream:
         try:
             if compression := _compression(file):
                 arrow = compression == "zstd"

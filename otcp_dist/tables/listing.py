@@ -38,13 +38,20 @@ class File:
     stamp: str
     """Changes when the content does."""
 
+    @property
+    def is_remote(self) -> bool:
+        return "://" in self.url
+
     @contextmanager
-    def open(self, what: str) -> Iterator[Any]:
-        """Open the file for reading. Failures that come from its content become an InputError."""
+    def open(self, what: str, ahead: int) -> Iterator[Any]:
+        """Open the file for reading. Failures that come from its content become an InputError.
+
+        Each read of a remote file fetches `ahead` more bytes; left alone, s3fs would fetch 50 MB.
+        """
         fs, path = open_location(self.url)
         with reaching(self.url):
             try:
-                with pa.OSFile(path) if is_local(fs) else fs.open(path, "rb") as stream:
+                with pa.OSFile(path) if is_local(fs) else fs.open(path, "rb", block_size=ahead) as stream:
                     yield stream
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError, EOFError, OSError) as error:
                 # A failing disk or network has an errno or a class of its own, and another try may pass.

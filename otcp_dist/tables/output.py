@@ -22,6 +22,7 @@ import pyarrow.parquet as pq
 from otcp_dist.errors import InputError, OtcpError
 from otcp_dist.files import (
     absolute,
+    for_each,
     is_local,
     list_names,
     open_location,
@@ -99,11 +100,10 @@ class Output:
                 {**facts, "rows": sum(r["rows"] for r in ordered), "files": list(moves)}, indent=1
             )
             write_atomically(fs, f"{root}/{INCOMPLETE}", _MARKER_TEXT)
-            for name in list_names(fs, root):
-                if name == MANIFEST or name.endswith(OUTPUT_SUFFIX):
-                    fs.rm_file(f"{root}/{name}")
-            for name, staged in moves.items():
-                (os.replace if is_local(fs) else fs.cp_file)(f"{staging}/{staged}", f"{root}/{name}")
+            old = [name for name in list_names(fs, root) if name == MANIFEST or name.endswith(OUTPUT_SUFFIX)]
+            for_each(fs, lambda name: fs.rm_file(f"{root}/{name}"), old)
+            move = os.replace if is_local(fs) else fs.cp_file
+            for_each(fs, lambda name: move(f"{staging}/{moves[name]}", f"{root}/{name}"), moves)
             write_atomically(fs, f"{root}/{MANIFEST}", manifest.encode())
             fs.rm_file(f"{root}/{INCOMPLETE}")
             _remove_folder(fs, f"{root}/{_STAGING}")
@@ -146,8 +146,7 @@ def _remove_folder(fs: Any, folder: str) -> None:
     if is_local(fs):
         shutil.rmtree(folder)
     else:
-        for path in fs.find(folder):
-            fs.rm_file(path)
+        for_each(fs, fs.rm_file, fs.find(folder))
 
 
 def _write_parquet(fs: Any, path: str, batches: Iterable[pa.RecordBatch | pa.Table]) -> int | None:

@@ -11,6 +11,7 @@ from otcp_dist.tables.listing import File
 from otcp_dist.tables.partition import FilePiece, Piece, runs
 
 _BUFFER_BYTES = 1 << 20
+_MOST_PREFETCHED_BYTES = 256 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +20,8 @@ class ParquetPiece(FilePiece):
 
     first_group: int = 0
     group_rows: tuple[int, ...]
+    row_bytes: float
+    """The file's size over its rows."""
 
     def cut(self, rows: int) -> Sequence[Piece]:
         pieces, offset = [], self.offset
@@ -32,7 +35,9 @@ class ParquetPiece(FilePiece):
 
     def read(self, columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:
         groups = range(self.first_group, self.first_group + len(self.group_rows))
-        with _opened(self.file) as reader:
+        # A remote file is fetched in few, large requests, unless its row groups are too large to hold.
+        prefetch = self.file.is_remote and self.rows * self.row_bytes <= _MOST_PREFETCHED_BYTES
+        with _opened(self.file, prefetch) as reader:
             yield from reader.iter_batches(rows, groups, columns, use_threads=False)
 
 
@@ -48,13 +53,14 @@ def open_parquet(file: File) -> ParquetPiece:
         constants=file.constants(schema.names),
         file=file,
         group_rows=sizes,
+        row_bytes=file.size / max(sum(sizes), 1),
     )
 
 
 @contextmanager
-def _opened(file: File) -> Iterator[pq.ParquetFile]:
-    with file.open("Parquet") as stream:
+def _opened(file: File, prefetch: bool = False) -> Iterator[pq.ParquetFile]:
+    with file.open("Parquet", ahead=1 << 12) as stream:
         # Without a buffer size a whole column chunk is read at once, and one row group may be huge.
         yield pq.ParquetFile(
-            stream, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
+            stream, buffer_size=_BUFFER_BYTES, pre_buffer=prefetch, page_checksum_verification=True
         )

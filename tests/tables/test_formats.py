@@ -12,11 +12,13 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import s3fs
 import xarray as xr
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from otcp_dist.settings.columns import ColumnSettings
+from otcp_dist.tables import parquet
 from otcp_dist.tables.listing import list_files
 from otcp_dist.tables.table import open_table
 from tests.tables.reading import read, refusal, regression, residuals
@@ -214,3 +216,20 @@ def test_every_format_on_s3(minio, tmp_path):
     for name in ("parquet", "csv/*.gz", "table.zarr"):
         assert_array_equal(read(f"{minio.url}/{name}")[1].scores, residuals(frame))
     assert "no such file or folder" in refusal(f"{minio.url}/absent")
+
+
+@pytest.mark.parametrize("prefetched_bytes", [0, 2**28])
+def test_a_pass_over_parquet_on_s3_fetches_only_the_columns_it_needs(minio, monkeypatch, prefetched_bytes):
+    frame = regression(400_000)
+    frame = frame.assign(**{f"unused_{k}": frame["y_a"] + k for k in range(5)})
+    frame.to_parquet(url := f"{minio.url}/wide.parquet", row_group_size=200_000, use_dictionary=False)
+    fetched, fetch = [], s3fs.S3File._fetch_range
+
+    def counted(file, start, end):
+        fetched.append(end - start)
+        return fetch(file, start, end)
+
+    monkeypatch.setattr(s3fs.S3File, "_fetch_range", counted)
+    monkeypatch.setattr(parquet, "_MOST_PREFETCHED_BYTES", prefetched_bytes)
+    assert_array_equal(read(url)[1].scores, residuals(frame))
+    assert 0 < sum(fetched) < 0.6 * fsspec.filesystem("s3").size(url)
