@@ -13,6 +13,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import FlowRun
 from prefect.deployments import run_deployment
 from prefect.logging.loggers import flow_run_logger
+from prefect.task_engine import TaskRunTimeoutError
 
 from otcp_dist.errors import InputError, OtcpError, SolverError
 from otcp_dist.jobs.notices import Notice, send
@@ -85,13 +86,20 @@ def _run(command: str, config: str, name: str) -> Result:
         retries=settings.retries,
         retry_delay_seconds=[settings.retry_seconds * 2**attempt for attempt in range(settings.retries)],
         retry_condition_fn=_may_pass,
+        timeout_seconds=settings.timeout_hours * 3600,
         cache_policy=NO_CACHE,
         persist_result=False,
     )
     def attempt() -> Result:
         return run_job(entry, job, Tasks())
 
-    result = attempt()
+    try:
+        result = attempt()
+    except TaskRunTimeoutError:
+        raise OtcpError(
+            f"It was stopped after {settings.timeout_hours:g} hours. "
+            "Check the cluster and the storage, or raise timeout_hours."
+        ) from None
     for notice in Notice.of_result(result):
         get_run_logger().warning(notice.text)
         if fault := _notify(notice, file, name):
@@ -101,8 +109,8 @@ def _run(command: str, config: str, name: str) -> Result:
 
 
 def _may_pass(task: Any, task_run: Any, state: State[Any]) -> bool:
-    """The same input would only fail in the same way again."""
-    return not isinstance(state.data, InputError | SolverError)
+    """The same input would only fail in the same way again, and a run that hangs must be told of now."""
+    return not isinstance(state.data, InputError | SolverError | TaskRunTimeoutError)
 
 
 def _notify(notice: Notice, file: JobFile, name: str) -> str | None:

@@ -44,8 +44,10 @@ def _unscored(job: ArrivalsJob, store: Store) -> list[File]:
 def _score(job: ArrivalsJob, file: File, version: str, store: Store, session: Session) -> Result:
     follow = Policy(PolicySettings.of(job)).follows_controller
     out = f"{job.outbox.rstrip('/')}/{file.name}.scores"
+    # Without an id a row gets its position, and would be joined to another row's true values.
+    key = job.id or ("id" if job.labels else None)
     result = score.run(
-        ScoreJob.of(job, data=file.url, out=out, version=version, follow_controller=follow), session
+        ScoreJob.of(job, data=file.url, out=out, version=version, follow_controller=follow, id=key), session
     )
     summary = {"file": file.name} | {name: result[name] for name in ("rows", "pending", "confidence", "out")}
     fs, path = open_location(store.location("arrivals", _receipt(job, file)))

@@ -1,6 +1,7 @@
 """Joining true values that arrive late to the output of `score`, on disk, so that memory stays bounded."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -26,7 +27,7 @@ from otcp_dist.tables.table import Table, open_table
 from otcp_dist.tables.values import Values
 
 _SCORED = "With --labels, DATA must be the output of `otcp score`."
-_JUDGE, _POSITION = "otcp_judge", "otcp_position"
+_JUDGE, POSITION = "otcp_judge", "otcp_position"
 Readers = dict[str, tuple[str, Callable[[str, Values], pa.Array]]]
 """For each column of a database table, the column that it is read from, and how."""
 
@@ -45,24 +46,42 @@ class Labelled:
 
 def join_labels(job: MonitorJob, layout: Layout, store: Store, folder: Path) -> Labelled:
     """Write to the folder the scored rows, in their order, with whichever true values have arrived."""
-    import duckdb
-
     if job.version is not None or job.confidence is not None:
         raise InputError(
             "With --labels, each row is judged as it was scored. Drop --version and --confidence."
         )
     scored, labels = open_table(job.data, job), open_table(job.labels, job)
     settings, joined = ColumnSettings.of(job, id="id"), str(folder / "joined.parquet")
-    options: dict[str, Any] = {"memory_limit": "800MB", "autoinstall_known_extensions": False}
-    with duckdb.connect(folder / "join.duckdb", config=options) as database:
-        database.execute("SET enable_progress_bar = false").fetchall()
-        for name, (table, readers) in _readers(job, layout, scored, labels).items():
-            _load(database, name, table, readers, job.skip_invalid)
+    with side_by_side(job, layout, scored, labels, folder) as database:
         judges = _judges(database, store)
         notes = _join(database, joined, scored, labels)
     table = open_table(joined, settings)
     bound = _as_scored(judges[-1].calibration.layout).bind(table, settings)
     return Labelled(Source(table, bound.carrying([_JUDGE])), judges, notes)
+
+
+@contextmanager
+def side_by_side(
+    job: ColumnSettings, layout: Layout, scored: Table, labels: Table, folder: Path
+) -> Iterator[Any]:
+    """Open a database in the folder, with the tables `scored` and `labels`. Each has a unique `id`."""
+    import duckdb
+
+    options: dict[str, Any] = {"memory_limit": "800MB", "autoinstall_known_extensions": False}
+    with duckdb.connect(folder / "join.duckdb", config=options) as database:
+        database.execute("SET enable_progress_bar = false").fetchall()
+        for name, (table, readers) in _readers(job, layout, scored, labels).items():
+            _load(database, name, table, readers, job.skip_invalid)
+        yield database
+
+
+def truths_in(labels: Table, job: ColumnSettings, layout: Layout) -> tuple[str, ...]:
+    truths = bind_truths(labels.columns, job, layout.task, layout.names, layout.truths)
+    if not truths or layout.task == "scores":
+        raise InputError(
+            f"{labels.name} has no true values for predictions. Name them with --target or --label."
+        )
+    return truths
 
 
 def _as_scored(layout: Layout) -> Layout:
@@ -76,26 +95,23 @@ def _as_scored(layout: Layout) -> Layout:
 
 
 def _readers(
-    job: MonitorJob, layout: Layout, scored: Table, labels: Table
+    job: ColumnSettings, layout: Layout, scored: Table, labels: Table
 ) -> dict[str, tuple[Table, Readers]]:
     own = [scored.columns.require(name, _SCORED) for name in ("id", "version", "confidence")]
-    truths = bind_truths(labels.columns, job, layout.task, layout.names, layout.truths)
-    if not truths or layout.task == "scores":
-        raise InputError(
-            f"{labels.name} has no true values for predictions. Name them with --target or --label."
-        )
+    truths = truths_in(labels, job, layout)
     key = labels.columns.require(
         job.id or labels.columns.find(layout.id or "id") or "id", "Name it with --id."
     )
     whole = all(pa.types.is_integer(t.schema.field(n).type) for t, n in ((scored, own[0]), (labels, key)))
     # Versions may differ in their inputs, so all that `score` did not work out itself is kept.
+    spread_set = [f"set_{place}" for place in range(scored.partitions[0].widths.get("set", 0))]
     kept = [
         name
         for name in scored.schema.names
-        if carried_name(name, layout.names) == name and name not in truths
+        if carried_name(name, layout.names) == name and name not in (*truths, *spread_set)
     ]
     from_scored: Readers = {name: (name, partial(_as_stored, scored)) for name in [*own[1:], *kept]}
-    from_scored |= {"id": (own[0], partial(_id, scored, whole)), _POSITION: (own[0], _positions)}
+    from_scored |= {"id": (own[0], partial(_id, scored, whole)), POSITION: (own[0], _positions)}
     from_labels: Readers = {name: (name, partial(_truth, layout)) for name in truths}
     from_labels["id"] = (key, partial(_id, labels, whole))
     return {"scored": (scored, from_scored), "labels": (labels, from_labels)}
@@ -166,7 +182,7 @@ def _join(database: Any, path: str, scored: Table, labels: Table) -> list[str]:
             f"No id in {labels.name} is in {scored.name}. Check --id, and that the two belong together."
         )
     database.sql(
-        f"SELECT * EXCLUDE ({_POSITION}) FROM scored JOIN judges USING (version, confidence) "
-        f"LEFT JOIN labels USING (id) ORDER BY {_POSITION}"
+        f"SELECT * EXCLUDE ({POSITION}) FROM scored JOIN judges USING (version, confidence) "
+        f"LEFT JOIN labels USING (id) ORDER BY {POSITION}"
     ).write_parquet(path)
     return [f"Left out {strays:,} true values whose id was not scored."] if strays else []

@@ -33,6 +33,7 @@ def run(job: RecalibrateJob, session: Session) -> Result:
     current = load_current(store, session)
     why = misfit(current, recent)
     result: Result = {"version": None, "current": current and current.version, "refused": False}
+    result["notes"] = list(recent.notes)
     usable, since = None if why else current, None
     if usable:
         # First, since rows that a new version has learned from can no longer test the old one.

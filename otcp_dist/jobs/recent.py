@@ -11,6 +11,7 @@ import numpy as np
 from otcp_dist.arrays import Bools
 from otcp_dist.errors import InputError
 from otcp_dist.jobs.census import Count, count_files, models_of, totals
+from otcp_dist.jobs.outcomes import join_outcomes
 from otcp_dist.jobs.pool import Pool
 from otcp_dist.jobs.source import Source
 from otcp_dist.monitoring.windows import Windows
@@ -41,10 +42,12 @@ class Recent:
     files: list[File]
     predictor: str | None = None
     """The fingerprint of `--model`."""
+    notes: Sequence[str] = ()
 
     @classmethod
     def survey(cls, job: WatchJob, store: Store, pool: Pool) -> Self:
-        files, key = list_files(job.data), key_of(_values(job, CalibrationColumns), job.window)
+        joined, notes = join_outcomes(job, store)
+        files, key = list_files(job.data) + joined, key_of(_values(job, CalibrationColumns), job.window)
         noted = recall(store, "census", key) or {}
         census = {
             file: [Count(*each) for each in noted[stamp]]
@@ -59,7 +62,7 @@ class Recent:
             remember(store, "census", key, {stamp_of(file): each for file, each in census.items()})
         if not any(census.values()):
             raise InputError(f"{job.data} has no rows with true values yet. Add some.")
-        recent = cls._of(job, census)
+        recent = replace(cls._of(job, census), notes=notes)
         return (
             replace(recent, predictor=recent.source(pool).layout.model_fingerprint) if job.model else recent
         )

@@ -31,6 +31,8 @@ def run(job: ScoreJob, session: Session) -> Result:
     table, layout = source.table, source.layout
     if not layout.time and (time := table.columns.find("time")):
         layout = layout.carrying([time])
+    if layout.block:
+        layout = layout.carrying([layout.block])
     level = calibration.region.confidence
     facts = {
         "store": absolute(job.store),

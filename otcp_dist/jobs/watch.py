@@ -22,7 +22,7 @@ def run(job: WatchJob, session: Session) -> Result:
         result = monitor_recent(current, recent, store, session)
     wanted = why or (result["alarm"] and job.policy != "never")
     due = key_of(result["version"], recent.attempt) if wanted and not tried(store, recent) else None
-    return result | {"due": due}
+    return result | {"due": due, "notes": [*result.get("notes", ()), *recent.notes]}
 
 
 def load_current(store: Store, session: Session) -> Calibration | None:

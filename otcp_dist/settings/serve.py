@@ -2,8 +2,9 @@
 
 import os
 import re
+from typing import Self
 
-from pydantic import Field, SecretStr, field_validator
+from pydantic import Field, SecretStr, field_validator, model_validator
 
 from otcp_dist.settings.base import Location, Settings, StoreJob
 from otcp_dist.settings.columns import CalibrationColumns, ColumnSettings
@@ -12,7 +13,28 @@ from otcp_dist.settings.policy import WINDOW, PolicySettings
 from otcp_dist.settings.versions import GateSettings, Retention
 
 
-class WatchJob(CalibrationColumns, FitSettings, PolicySettings, GateSettings, StoreJob):
+class LateLabels(ColumnSettings):
+    labels: Location | None = Field(
+        None, description="The folder or glob where true values arrive, to be joined by id to --outbox."
+    )
+    # Not `out`: in a job file, that key is also where backtest and report write their page.
+    outbox: Location | None = Field(None, description="The folder that holds the scores of arrivals.")
+
+    @model_validator(mode="after")
+    def _can_be_joined(self) -> Self:
+        if self.labels and not self.outbox:
+            raise ValueError("--labels are joined to the scores of arrivals, so --outbox is required")
+        if self.labels and self.model:
+            raise ValueError(
+                "scores do not keep the features of --model, so --labels cannot be joined to them. "
+                "Put the true values in DATA, beside their features"
+            )
+        return self
+
+
+class WatchJob(
+    Retention, LateLabels, CalibrationColumns, FitSettings, PolicySettings, GateSettings, StoreJob
+):
     data: Location = Field(description="Where predictions with their true values pile up.")
     time: str = Field(description="The column that holds each row's time.")
 
@@ -24,13 +46,12 @@ class WatchJob(CalibrationColumns, FitSettings, PolicySettings, GateSettings, St
         return value
 
 
-class RecalibrateJob(Retention, WatchJob):
+class RecalibrateJob(WatchJob):
     keep: int | None = Field(None, ge=0, description="Then prune all but this many of the newest versions.")
 
 
-class ArrivalsJob(ColumnSettings, PolicySettings, StoreJob):
+class ArrivalsJob(LateLabels, PolicySettings, StoreJob):
     inbox: Location = Field(description="The folder or glob where files of predictions arrive.")
-    # Not `out`: in a job file, that key is also where backtest and report write their page.
     outbox: Location = Field(description="The folder that gets one folder of scores for each file.")
 
 
@@ -43,6 +64,7 @@ class ServeSettings(Settings):
     timezone: str = "UTC"
     retries: int = Field(3, ge=0, le=20)
     retry_seconds: float = Field(30, ge=0)
+    timeout_hours: float = Field(6, gt=0, le=10_000)
     webhook: SecretStr = Field(
         default_factory=lambda: SecretStr(os.environ.get("OTCP_WEBHOOK", "")), validate_default=True
     )

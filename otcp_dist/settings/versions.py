@@ -36,7 +36,7 @@ class Retention(Settings):
         30,
         ge=0,
         le=36_500,
-        description="Spare versions that were current this lately: true values may yet come.",
+        description="True values may come this many days late. Pruning spares the versions that await them.",
     )
 
 

@@ -206,6 +206,20 @@ def test_late_labels_join_on_text_ids_in_groups(rng, tmp_path):
     assert sum(group["rows"] for group in result["groups"]) == 2000
 
 
+def test_late_labels_join_to_sets_of_differing_lengths(rng, tmp_path):
+    def draw():
+        chance = rng.random(2000)
+        return pa.table(
+            {"id": range(2000), "label": (rng.random(2000) < chance) * 1, "p_0": 1 - chance, "p_1": chance}
+        )
+
+    otcp_dist.calibrate(draw(), tmp_path / "store")
+    otcp_dist.score((table := draw()).drop_columns("label"), tmp_path / "store", tmp_path / "out")
+    assert set(pq.read_table(tmp_path / "out")["size"].to_pylist()) == {1, 2}
+    result = otcp_dist.monitor(tmp_path / "out", tmp_path / "store", labels=table, window=500)
+    assert result["coverage"] == otcp_dist.evaluate(table, tmp_path / "store")["coverage"]
+
+
 def test_the_top_label_does_not_hide_drift(rng, tmp_path):
     def draw(rows, least):
         return {"label": ["a"] * rows, "p_a": (top := rng.uniform(least, 1, rows)), "p_b": 1 - top}

@@ -1,8 +1,9 @@
 """The scheduled flows, called in this process against a real server."""
 
 import pytest
+from distributed import Client, Event, LocalCluster
 
-from otcp_dist.errors import InputError
+from otcp_dist.errors import InputError, OtcpError
 from otcp_dist.files import StorageError
 from otcp_dist.jobs.recent import Recent
 from tests.helpers import write
@@ -56,6 +57,22 @@ def test_a_lasting_fault_is_told(flows, config, webhook, surveys):
     assert "The storage is down." in webhook.received[0]["text"]
 
 
+def test_a_run_that_hangs_is_stopped_and_told(flows, stream, webhook):
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp", "processes": False}
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        release = Event(client=client)
+        blocker = client.submit(release.wait, 120, priority=1)
+        extra = {"webhook": webhook.url, "scheduler": cluster.scheduler_address, "timeout_hours": 0.0005}
+        with pytest.raises(OtcpError, match="stopped after"):
+            flows.watch(write_job(stream.folder / "job.toml", stream.settings | extra), "default")
+        release.set()
+        assert blocker.result()
+    assert ["raise timeout_hours" in body["text"] for body in webhook.received] == [True]
+
+
 def test_bad_input_is_not_retried_and_is_told_once(flows, config, stream, webhook, surveys):
     write(days_table([16], [1, float("inf")]), stream.folder / "data/bad.parquet")
     for _ in range(2):
@@ -70,6 +87,8 @@ def test_bad_input_is_not_retried_and_is_told_once(flows, config, stream, webhoo
     [
         ({}, {"monitor_cron": "hourly"}, "model m: 'hourly' is not a schedule"),
         ({}, {"inbox": "in"}, "--outbox is required"),
+        ({}, {"labels": "outcomes"}, "--outbox is required"),
+        ({}, {"labels": "outcomes", "outbox": "out", "model": "m:f"}, "features of --model"),
         ({}, {"webhok": "x"}, "no setting called 'webhok'"),
         ({"data": "s3://id:hunter2@bucket"}, {}, "holds credentials"),
         ({"data": None}, {}, "nothing to serve"),
