@@ -8,9 +8,6 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, cast
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from otcp_dist.files import (
     absolute,
     for_each,
@@ -77,17 +74,18 @@ def _rejoin(
     names = _input_names(layout, scored) | dict(
         zip(truths_in(labels, job, layout), layout.truths, strict=True)
     )
-    fs, root = open_location(f"{outbox}/{_JOINED}")
+    fs, root = open_location(outbox)
     with (
         tempfile.TemporaryDirectory(prefix="otcp-labels-") as scratch,
         side_by_side(job, layout, scored, labels, Path(scratch)) as database,
     ):
-        for url, rows in _by_file(database, scored):
-            part = url.removeprefix(f"{outbox}/").removesuffix(OUTPUT_SUFFIX)
-            joined += len(rows)
-            kept.add(path := f"{root}/{part}.parquet")
+        for url, rows, data in _by_file(database, scored, names, Path(scratch, "part.parquet")):
+            part = posixpath.relpath(open_location(url)[1], root).removesuffix(OUTPUT_SUFFIX)
+            joined += rows
+            kept.add(path := f"{root}/{_JOINED}/{part}.parquet")
             with reaching(outbox):
-                _write_if_changed(fs, path, rows, names)
+                if read_files(fs, [path]) != [data]:  # A file that is left alone is not read again.
+                    write_atomically(fs, path, data)
     return kept, f"{joined:,} of the {scored.rows:,} rows scored lately are in {job.labels}."
 
 
@@ -107,22 +105,22 @@ def _input_names(layout: Layout, scored: Table) -> dict[str, str]:
     return {"id": layout.id or "id"} | {own: name for own, name in found.items() if own}
 
 
-def _by_file(database: Any, scored: Table) -> Iterator[tuple[str, pa.Table]]:
-    """Yield each file of scores, which has about a million rows at most, with those that are labelled."""
+def _by_file(
+    database: Any, scored: Table, names: Mapping[str, str], draft: Path
+) -> Iterator[tuple[str, int, bytes]]:
+    """Yield each file of scores that has labelled rows, their count, and those rows as Parquet."""
     database.execute(f"CREATE TABLE joined AS FROM scored JOIN labels USING (id) ORDER BY {POSITION}")
+    columns = ", ".join(f"{_quoted(own)} AS {_quoted(name)}" for own, name in names.items())
     pieces = (cast(FilePiece, piece) for partition in scored.partitions for piece in partition.pieces)
     start = 0
     for url, run in groupby(pieces, lambda piece: piece.file.url):
         stop = start + sum(piece.rows for piece in run)
-        query = f"FROM joined WHERE {POSITION} >= ? AND {POSITION} < ? ORDER BY {POSITION}"
-        if len(rows := database.sql(query, params=[start, stop]).to_arrow_table()):
-            yield url, rows
+        rows = database.table("joined").filter(f"{POSITION} >= {start} AND {POSITION} < {stop}")
+        if count := len(rows):
+            rows.project(columns).write_parquet(str(draft))
+            yield url, count, draft.read_bytes()
         start = stop
 
 
-def _write_if_changed(fs: Any, path: str, rows: pa.Table, names: Mapping[str, str]) -> None:
-    """A file that is left alone is not read again by the jobs."""
-    sink = pa.BufferOutputStream()
-    pq.write_table(rows.select(list(names)).rename_columns(list(names.values())), sink)
-    if read_files(fs, [path]) != [data := sink.getvalue().to_pybytes()]:
-        write_atomically(fs, path, data)
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'

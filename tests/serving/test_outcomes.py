@@ -63,8 +63,11 @@ def test_the_joined_rows_follow_the_labels_until_they_are_too_old(stream, monkey
     score(stream, "a.parquet", first), score(stream, "b.parquet", second)
     put(stream, "labels", "1.parquet", first[["id", *TRUTHS]][:300])
     assert stream.run("watch")["rows_new"] == 300
+    written = (part := next(stream.folder.glob("outbox/_labelled/a*/*"))).stat().st_mtime_ns
+    put(stream, "labels", "2.parquet", second[["id", *TRUTHS]])
+    assert (stream.run("watch")["rows_new"], part.stat().st_mtime_ns) == (400, written)
     put(stream, "labels", "2.parquet", pd.concat([first[300:], second])[["id", *TRUTHS]])
-    assert stream.run("watch")["rows_new"] == 500
+    assert stream.run("watch")["rows_new"] == 100
     with monkeypatch.context() as patch:
         patch.delattr(outcomes, "side_by_side")
         assert "has not changed" in stream.run("watch")["notes"][0]
@@ -80,13 +83,15 @@ def test_the_joined_rows_follow_the_labels_until_they_are_too_old(stream, monkey
 
 
 def test_labels_groups_and_blocks_keep_their_names_and_may_outlive_the_inbox(tmp_path):
+    batch = 'lot "a.b"; --'
+
     def classified(first, last):
-        frame = days(first, last, size=["s", "l"], batch=np.arange(50))
+        frame = days(first, last, size=["s", "l"], **{batch: np.arange(50)})
         chance = 1 / (1 + np.exp(frame.pop("y_a")))
         frame = frame.assign(key="k" + frame.pop("id").astype(str), p_0=1 - chance, p_1=chance)
         return frame.assign(label=(frame.pop("y_b") > 0).astype(int)).drop(columns=["pred_a", "pred_b"])
 
-    stream = Stream(tmp_path, {"method": "lac", "id": "key", "group": "size", "block": "batch"})
+    stream = Stream(tmp_path, {"method": "lac", "id": "key", "group": "size", "block": batch})
     put(stream, "data", "history.csv", history := classified(0, 16))
     late(stream, tmp_path)
     score(stream, "a.parquet", frame := classified(16, 46), ["label"])
