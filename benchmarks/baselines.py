@@ -3,9 +3,9 @@
 import numpy as np
 import ot
 
-from otcp_dist.conformal.ladder import threshold_position
-from otcp_dist.conformal.volume import log_ball_volume
-from otcp_dist.jobs.split import keys
+from otcp_dist.conformal.geometry.volume import log_ball_volume
+from otcp_dist.conformal.thresholds.order_statistics import threshold_position
+from otcp_dist.jobs.calibrate.split import keys
 from otcp_dist.transport.grid import reference_grid
 
 

@@ -21,7 +21,7 @@ import pytest
 
 from benchmarks.measure import OTCP, made_up_table, process, seconds
 from otcp_dist.files import open_location
-from otcp_dist.jobs.session import run_job
+from otcp_dist.runtime.session import run_job
 from otcp_dist.settings.base import flag
 from otcp_dist.settings.catalog import CATALOG
 from tests.services import MinioServer, serving_prefect

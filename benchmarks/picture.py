@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from otcp_dist import fit_region
-from otcp_dist.jobs.synthetic import mixture_residuals
+from otcp_dist.demo.synthetic import mixture_residuals
 from otcp_dist.report.pictures import methods_figure
 
 if __name__ == "__main__":

@@ -18,8 +18,8 @@ import otcp_dist
 from benchmarks import copy_parquet
 from benchmarks.figures import Figure, main
 from benchmarks.measure import OTCP, Run, process, seconds
-from otcp_dist.jobs.pool import Pool
-from otcp_dist.jobs.synthetic import mixture_residuals, prediction_table
+from otcp_dist.demo.synthetic import mixture_residuals, prediction_table
+from otcp_dist.runtime.pool import Pool
 from otcp_dist.tables.output import writer_options
 
 _FILES = 100

@@ -10,8 +10,8 @@ from benchmarks.baselines import ellipsoid_volume
 from benchmarks.figures import Figure, main
 from benchmarks.tables import REGRESSIONS, SEEDS, geometric_mean, halves, residuals
 from otcp_dist import fit_region
-from otcp_dist.conformal.volume import Proposal, estimate, log_ball_volume
-from otcp_dist.jobs.synthetic import mixture_residuals
+from otcp_dist.conformal.geometry.volume import Proposal, estimate, log_ball_volume
+from otcp_dist.demo.synthetic import mixture_residuals
 
 
 def run(data: Path | None) -> Iterator[Figure]:

@@ -7,17 +7,17 @@ from typing import Any, cast
 
 import numpy as np
 
-from otcp_dist.conformal.calibrated import Calibrated, as_matrix, as_name
+from otcp_dist.conformal.base import Predictor, as_matrix, as_name
 from otcp_dist.conformal.label_sets import LabelSets
 from otcp_dist.conformal.region import Region
 from otcp_dist.errors import InputError
-from otcp_dist.jobs import calibrate as calibration
-from otcp_dist.jobs.calibration import Calibration
-from otcp_dist.jobs.session import Result, open_session, run_job
-from otcp_dist.jobs.source import Source
+from otcp_dist.jobs.calibrate import job as calibration
+from otcp_dist.runtime.session import Result, open_session, run_job
+from otcp_dist.runtime.source import Source
 from otcp_dist.settings.catalog import CATALOG
 from otcp_dist.settings.fit import FitSettings
 from otcp_dist.settings.jobs import CompareJob
+from otcp_dist.store.calibration import Calibration
 from otcp_dist.store.versions import Store
 
 Location = str | os.PathLike[str]
@@ -148,7 +148,7 @@ def _run(command: str, options: Mapping[str, Any], **arguments: Any) -> Result:
     return run_job(entry, entry.settings.parse(values | arguments))
 
 
-def _fit(columns: dict[str, Any], confidence: float, groups: Any, options: Mapping[str, Any]) -> Calibrated:
+def _fit(columns: dict[str, Any], confidence: float, groups: Any, options: Mapping[str, Any]) -> Predictor:
     if groups is not None:
         by_label = isinstance(groups, str)
         columns = columns if by_label else columns | {"group": groups}

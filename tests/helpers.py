@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from scipy.stats import betabinom
 
-from otcp_dist.conformal.ladder import threshold_position
-from otcp_dist.conformal.selection import select
+from otcp_dist.conformal.thresholds.order_statistics import threshold_position
+from otcp_dist.conformal.thresholds.streaming import select
 
 
 def otcp(*arguments, **options):
@@ -48,5 +48,7 @@ def assert_follows_the_coverage_law(covered, threshold_rows, confidence=0.9):
 def with_threshold_values(region, values):
     """The region, which has no groups, with its threshold taken from these values."""
     groups = np.zeros(len(values), np.int32)
-    ladder = select(lambda sieve: sieve(values, groups), len(values), 1, region.confidence, region.check_rows)
-    return region.with_ladder(ladder)
+    order_statistics = select(
+        lambda sieve: sieve(values, groups), len(values), 1, region.confidence, region.check_rows
+    )
+    return region.with_order_statistics(order_statistics)

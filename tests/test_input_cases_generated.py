@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from otcp_dist import fit_label_sets, fit_region
-from otcp_dist.conformal.calibrated import Cases, as_name
+from otcp_dist.conformal.base import Cases, as_name
 from otcp_dist.tables.arrow import as_text
-from otcp_dist.tables.memory import to_column
+from otcp_dist.tables.formats.memory import to_column
 from tests.helpers import with_threshold_values
 from tests.tables.reading import read
 

@@ -2,7 +2,7 @@
 
 from prefect.artifacts import create_image_artifact
 
-from otcp_dist.jobs.session import Result
+from otcp_dist.runtime.session import Result
 
 
 def publish_chart(key: str, result: Result) -> None:

@@ -2,10 +2,10 @@
 
 from contextlib import closing
 
+from otcp_dist.demo import job as demo
 from otcp_dist.files import reaching
-from otcp_dist.jobs import demo
-from otcp_dist.jobs.pool import Pool
-from otcp_dist.jobs.session import Result
+from otcp_dist.runtime.pool import Pool
+from otcp_dist.runtime.session import Result
 from otcp_dist.settings.jobs import DemoJob
 from otcp_flows.jobs import flow_of
 

@@ -12,8 +12,8 @@ from prefect import Flow, flow, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
-from otcp_dist.jobs.session import Result, Watcher, run_job
 from otcp_dist.presentation import sections, text
+from otcp_dist.runtime.session import Result, Watcher, run_job
 from otcp_dist.settings.base import Job
 from otcp_dist.settings.catalog import CATALOG, Entry
 from otcp_flows.charts import publish_chart

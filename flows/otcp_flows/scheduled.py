@@ -16,8 +16,8 @@ from prefect.logging.loggers import flow_run_logger
 from prefect.task_engine import TaskRunTimeoutError
 
 from otcp_dist.errors import InputError, OtcpError, SolverError
-from otcp_dist.jobs.notices import Notice, send
-from otcp_dist.jobs.session import Result, run_job
+from otcp_dist.jobs.serve.notices import Notice, send
+from otcp_dist.runtime.session import Result, run_job
 from otcp_dist.settings.base import StoreJob
 from otcp_dist.settings.catalog import CATALOG
 from otcp_dist.settings.config import JobFile

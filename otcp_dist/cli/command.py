@@ -61,7 +61,7 @@ def quiet_prefect() -> None:
 
 def _directly(entry: Entry, job: Job) -> dict[str, Any]:
     from otcp_dist.cli.progress import watching
-    from otcp_dist.jobs.session import run_job
+    from otcp_dist.runtime.session import run_job
 
     with watching() as watcher:
         return run_job(entry, job, watcher)

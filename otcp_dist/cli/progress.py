@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from otcp_dist.jobs.session import Watcher
+from otcp_dist.runtime.session import Watcher
 
 Value = TypeVar("Value")
 

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from otcp_dist.arrays import Bools, Floats, Ints
+from otcp_dist.conformal.base import Assessment, Cases, Predictor, Wanted, as_matrix, as_name
 from otcp_dist.conformal.batches import in_batches
-from otcp_dist.conformal.calibrated import Assessment, Calibrated, Cases, Wanted, as_matrix, as_name
 from otcp_dist.conformal.methods.labels import LabelOrdering
 from otcp_dist.errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class LabelSets(Calibrated):
+class LabelSets(Predictor):
     """For a row of class probabilities, the labels that hold the true one with the stated confidence.
 
     Probabilities are (n, K), in the order of `names`. Pass `groups=` if it was calibrated by group.
@@ -28,7 +28,7 @@ class LabelSets(Calibrated):
     def __repr__(self) -> str:
         return (
             f"LabelSets(method={self.method!r}, classes={len(self.names)}, confidence={self.confidence}, "
-            f"threshold_rows={self.ladder.rows.sum()})"
+            f"threshold_rows={self.order_statistics.rows.sum()})"
         )
 
     @property
@@ -61,7 +61,7 @@ class LabelSets(Calibrated):
     def p_value(self, probabilities: Any, labels: Iterable[Any], *, groups: Any = None) -> Floats:
         """Return the labels' conformal p-values. They take no account of an added top label."""
         cases = self._cases(probabilities, labels, groups)
-        return self.ladder.p_values(self.values(cases), self.threshold_groups(cases))
+        return self.order_statistics.p_values(self.values(cases), self.threshold_groups(cases))
 
     def values(self, cases: Cases) -> Floats:
         assert cases.prediction is not None
@@ -90,7 +90,7 @@ class LabelSets(Calibrated):
             found = Assessment(
                 values <= thresholds[groups], sets[np.arange(rows), cases.label], groups, values
             )
-            found.p_value = self.ladder.p_values(values, groups) if wanted.p_value else None
+            found.p_value = self.order_statistics.p_values(values, groups) if wanted.p_value else None
         found.sets = sets
         found.size = sets.sum(axis=1, dtype=np.float64) if wanted.size else None
         return found

@@ -10,11 +10,11 @@ import numpy as np
 from otcp_dist.arrays import Array, Bools, Floats, Ints
 from otcp_dist.conformal.adapt import Adapter, Frame
 from otcp_dist.conformal.adapt.neighbors import Neighbors, local_log_volumes
+from otcp_dist.conformal.base import Assessment, Cases, Predictor, Wanted, as_matrix, require_finite
 from otcp_dist.conformal.batches import in_batches
-from otcp_dist.conformal.calibrated import Assessment, Calibrated, Cases, Wanted, as_matrix, require_finite
-from otcp_dist.conformal.ladder import Ladder
-from otcp_dist.conformal.ordering import Shape, Volumes
-from otcp_dist.conformal.ranks import View
+from otcp_dist.conformal.geometry.ordering import Shape, Volumes
+from otcp_dist.conformal.geometry.ranks import View
+from otcp_dist.conformal.thresholds.order_statistics import OrderStatistics
 from otcp_dist.errors import InputError
 
 _PREFIXES = ("", "s_", "y_", "rank_")
@@ -30,7 +30,7 @@ class Volume:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Region(Calibrated):
+class Region(Predictor):
     """The scores that are covered with at least the stated confidence.
 
     Scores are (n, d): `y - prediction`, or ready scores. Every method takes `groups=` if the region was
@@ -46,7 +46,7 @@ class Region(Calibrated):
     def __repr__(self) -> str:
         return (
             f"Region(method={self.method!r}, outputs={list(self.names)}, confidence={self.confidence}, "
-            f"threshold_rows={self.ladder.rows.sum()})"
+            f"threshold_rows={self.order_statistics.rows.sum()})"
         )
 
     @property
@@ -66,7 +66,9 @@ class Region(Calibrated):
 
     def p_value(self, scores: Any, *, groups: Any = None, features: Any = None) -> Floats:
         """Return p-values: a score is covered at level `c` exactly when its own is above `1 - c`."""
-        return self._apply(lambda c: self.ladder.p_values(self.values(c), c.groups), scores, groups, features)
+        return self._apply(
+            lambda c: self.order_statistics.p_values(self.values(c), c.groups), scores, groups, features
+        )
 
     def rank(self, scores: Any, *, features: Any = None) -> Floats:
         """Return (n, d) ranks: points of the unit ball whose radius is close to uniform."""
@@ -121,8 +123,8 @@ class Region(Calibrated):
             return self
         return replace(super().measured(confidence), volumes=self.shape.volumes(self.thresholds(confidence)))
 
-    def with_ladder(self, ladder: Ladder) -> Self:
-        return replace(self, ladder=ladder, volumes=None)
+    def with_order_statistics(self, order_statistics: OrderStatistics) -> Self:
+        return replace(self, order_statistics=order_statistics, volumes=None)
 
     def values(self, cases: Cases) -> Floats:
         return self.shape.ordering.values(self._view(cases)[0])
@@ -148,7 +150,7 @@ class Region(Calibrated):
             return Assessment(member, member, groups)
         values = ordering.values(view)
         member = values <= limits
-        p_values = self.ladder.p_values(values, groups) if wanted.p_value else None
+        p_values = self.order_statistics.p_values(values, groups) if wanted.p_value else None
         return Assessment(member, member, groups, values, p_values, view.ranks if wanted.rank else None)
 
     def _sizes(self, confidence: float | None, groups: Ints, frame: Frame | None) -> Floats:

@@ -8,16 +8,16 @@ from functools import partial
 import numpy as np
 
 from otcp_dist.arrays import Bools, Floats
-from otcp_dist.conformal.fitting import methods_for
-from otcp_dist.jobs.calibrate import build
-from otcp_dist.jobs.calibration import Calibration
-from otcp_dist.jobs.pool import Pool
-from otcp_dist.jobs.session import Result, Session
-from otcp_dist.jobs.source import Source
-from otcp_dist.jobs.split import LAST_KEY, Blocks, Split
+from otcp_dist.conformal.fit.fitting import methods_for
+from otcp_dist.jobs.calibrate.job import build
+from otcp_dist.jobs.calibrate.split import LAST_KEY, Blocks, Split
+from otcp_dist.runtime.pool import Pool
+from otcp_dist.runtime.session import Result, Session
+from otcp_dist.runtime.source import Source
 from otcp_dist.settings.fit import FitSettings
 from otcp_dist.settings.jobs import CompareJob
-from otcp_dist.tables.rows import Rows
+from otcp_dist.store.calibration import Calibration
+from otcp_dist.tasks.rows import Rows
 
 
 def run(job: CompareJob, session: Session) -> Result:

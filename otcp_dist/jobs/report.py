@@ -5,10 +5,10 @@ from typing import Any
 from otcp_dist.conformal.region import Region
 from otcp_dist.errors import InputError
 from otcp_dist.files import absolute, open_location, reaching, write_atomically
-from otcp_dist.jobs.calibration import Calibration
-from otcp_dist.jobs.session import Result, Session
 from otcp_dist.monitoring.windows import Windows, time_label
+from otcp_dist.runtime.session import Result, Session
 from otcp_dist.settings.monitor import ReportJob
+from otcp_dist.store.calibration import Calibration
 from otcp_dist.store.history import History, latest_windows
 from otcp_dist.store.versions import Store
 

@@ -3,7 +3,7 @@
 from otcp_dist.arrays import Floats
 from otcp_dist.conformal.label_sets import label_errors
 from otcp_dist.monitoring.diagnosis import Profile, profile
-from otcp_dist.tables.rows import Rows
+from otcp_dist.tasks.rows import Rows
 
 _PROFILE_NUMBERS = 400_000
 

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from otcp_dist.jobs.session import Result, Session
+from otcp_dist.runtime.session import Result, Session
 from otcp_dist.settings.base import StoreJob
 from otcp_dist.settings.versions import PromoteJob, PruneJob, RollbackJob
 from otcp_dist.store.history import awaiting_labels
@@ -25,7 +25,7 @@ def versions(job: StoreJob, session: Session) -> Result:
 def promote(job: PromoteJob, session: Session) -> Result:
     store = Store(job.store, job.name)
     if job.gate is not None:
-        from otcp_dist.jobs.gate import promote_if_sound
+        from otcp_dist.jobs.policy.gate import promote_if_sound
 
         return promote_if_sound(job, store, session)
     store.promote(job.version, job.reason)

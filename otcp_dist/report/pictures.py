@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from otcp_dist.arrays import Floats
-from otcp_dist.conformal.ranks import View
+from otcp_dist.conformal.geometry.ranks import View
 from otcp_dist.conformal.region import Region
 
 _POINTS = 2500

@@ -22,7 +22,7 @@ _ENTRIES = [
     Entry(
         "calibrate",
         jobs.CalibrateJob,
-        "otcp_dist.jobs.calibrate:run",
+        "otcp_dist.jobs.calibrate.job:run",
         "Fit a region or label sets, and store them as a new version.",
         (
             "otcp calibrate history.parquet --store store",
@@ -32,21 +32,21 @@ _ENTRIES = [
     Entry(
         "score",
         jobs.ScoreJob,
-        "otcp_dist.jobs.score:run",
+        "otcp_dist.jobs.score.job:run",
         "Write each row's bounds or label set to Parquet.",
         ("otcp score new.parquet --store store --out scored", "otcp score 'new/*.csv' --config job.toml"),
     ),
     Entry(
         "evaluate",
         monitor.EvaluateJob,
-        "otcp_dist.jobs.evaluate:run",
+        "otcp_dist.jobs.evaluate.job:run",
         "Measure a version's coverage and size on a table, overall and in its parts.",
         ("otcp evaluate test.parquet --store store", "otcp evaluate test/ --store store --by 'station,x_*'"),
     ),
     Entry(
         "monitor",
         monitor.MonitorJob,
-        "otcp_dist.jobs.monitor:run",
+        "otcp_dist.jobs.monitor.job:run",
         "Add rows to the coverage history, and exit with 3 if coverage has drifted.",
         (
             "otcp monitor today.parquet --store store --time time --window 1d",
@@ -56,7 +56,7 @@ _ENTRIES = [
     Entry(
         "backtest",
         monitor.BacktestJob,
-        "otcp_dist.jobs.backtest:run",
+        "otcp_dist.jobs.policy.backtest:run",
         "Replay a table in time order under a recalibration policy.",
         (
             "otcp backtest history.parquet --time time --window 1d --out backtest.html",
@@ -113,21 +113,21 @@ _ENTRIES = [
     Entry(
         "watch",
         serve.WatchJob,
-        "otcp_dist.jobs.watch:run",
+        "otcp_dist.jobs.serve.watch:run",
         "One step of serve: monitor the newest rows, and say if a recalibration is due.",
         ("otcp watch --config job.toml",),
     ),
     Entry(
         "recalibrate",
         serve.RecalibrateJob,
-        "otcp_dist.jobs.recalibrate:run",
+        "otcp_dist.jobs.serve.recalibrate:run",
         "One step of serve: recalibrate as the policy asks, and promote through the gate.",
         ("otcp recalibrate --config job.toml", "otcp recalibrate labelled/ --store store --time time"),
     ),
     Entry(
         "arrivals",
         serve.ArrivalsJob,
-        "otcp_dist.jobs.arrivals:run",
+        "otcp_dist.jobs.serve.arrivals:run",
         "One step of serve: score the files that have arrived.",
         ("otcp arrivals inbox/ --store store --outbox scored",),
         ("inbox",),

@@ -13,7 +13,7 @@ from otcp_dist.errors import InputError, OtcpError
 from otcp_dist.files import absolute, list_names, open_location, reaching
 from otcp_dist.store import archive
 from otcp_dist.store.journal import Entry, Journal, damaged
-from otcp_dist.store.ledger import Ledger, VersionInfo
+from otcp_dist.store.promotions import Promotions, VersionInfo
 
 _MODEL = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,99}")
 _ABANDONED_AFTER = timedelta(days=1)
@@ -81,7 +81,7 @@ class Store:
         name = self.require_current() if version is None else version_name(version)
         url = self.location("versions", name)
         if (files := archive.read(url)) is None:
-            self._find(self._ledger(), name)
+            self._find(self._promotions(), name)
             raise damaged(url + archive.MANIFEST, "is missing")
         return Stored(name, *archive.decode(files))
 
@@ -94,22 +94,24 @@ class Store:
 
     def require_current(self) -> str:
         if (current := self.current()) is None:
-            self._ledger()
+            self._promotions()
             raise InputError(f"{self.location()} has no current version. Choose one with `otcp promote`.")
         return current
 
     def versions(self) -> list[VersionInfo]:
         """Return the versions, oldest first."""
-        return self._ledger().kept()
+        return self._promotions().kept()
 
     def promote(self, version: str | int, reason: str = "", replacing: str | None = None) -> None:
         """Make a version current, if it is whole and `replacing`, where given, is still current."""
         name = self.read(version).version
 
-        def decide(ledger: Ledger) -> Entry:
-            self._find(ledger, name)
-            if replacing is not None and ledger.current != replacing:
-                raise OtcpError(f"{ledger.current} replaced {replacing} while {name} was judged. Try again.")
+        def decide(promotions: Promotions) -> Entry:
+            self._find(promotions, name)
+            if replacing is not None and promotions.current != replacing:
+                raise OtcpError(
+                    f"{promotions.current} replaced {replacing} while {name} was judged. Try again."
+                )
             return _entry("promote", [name], name, reason)
 
         self._decide(decide)
@@ -117,12 +119,14 @@ class Store:
     def rollback(self, reason: str = "") -> str:
         """Return to the version that was current before this one, and return its name."""
 
-        def decide(ledger: Ledger) -> Entry:
-            if len(ledger.promoted) < 2:
+        def decide(promotions: Promotions) -> Entry:
+            if len(promotions.promoted) < 2:
                 raise InputError(
                     f"{self.location()} has no earlier version to go back to. See `otcp versions`."
                 )
-            return _entry("rollback", ledger.promoted[-1:], self.read(ledger.promoted[-2]).version, reason)
+            return _entry(
+                "rollback", promotions.promoted[-1:], self.read(promotions.promoted[-2]).version, reason
+            )
 
         return str(self._decide(decide)["current"])
 
@@ -130,16 +134,16 @@ class Store:
         """Record why a candidate was not promoted. It stays in the store."""
         name = version_name(version)
 
-        def decide(ledger: Ledger) -> Entry:
-            if self._find(ledger, name).status == "current":
+        def decide(promotions: Promotions) -> Entry:
+            if self._find(promotions, name).status == "current":
                 raise InputError(f"{name} is current, so it cannot be refused. Use `otcp rollback`.")
-            return _entry("refuse", [name], ledger.current, reason)
+            return _entry("refuse", [name], promotions.current, reason)
 
         self._decide(decide)
 
     def prunable(self, keep: int, spare: Collection[str] = ()) -> list[str]:
         """Return the versions that `prune` would delete."""
-        return _prunable(self._ledger(), keep, spare)
+        return _prunable(self._promotions(), keep, spare)
 
     def prune(self, keep: int, spare: Collection[str] = ()) -> list[str]:
         """Delete all but the newest `keep`, the current version, the one before it, and those in `spare`."""
@@ -147,7 +151,7 @@ class Store:
         if self.prunable(keep, spare):
             # The log comes first, so that nobody can promote a version whose files are going.
             entry = self._decide(
-                lambda ledger: _entry("prune", _prunable(ledger, keep, spare), ledger.current)
+                lambda promotions: _entry("prune", _prunable(promotions, keep, spare), promotions.current)
             )
             pruned = entry["versions"]
         self._sweep()
@@ -158,7 +162,7 @@ class Store:
         fs, path = open_location(self.location("versions"))
         with reaching(self.url):
             on_disk = {name.removesuffix(archive.MANIFEST) for name in list_names(fs, path)}
-        known = self._ledger().versions
+        known = self._promotions().versions
         for name in sorted(name for name in on_disk if re.fullmatch(r"v[1-9][0-9]*", name)):
             if known[name].status == "pruned" if name in known else self._is_abandoned(name):
                 archive.delete(self.location("versions", name))
@@ -167,9 +171,9 @@ class Store:
         [claim] = self._claims.read([int(version[1:]) - 1])
         return datetime.now(UTC) - datetime.fromisoformat(claim["time"]) > _ABANDONED_AFTER
 
-    def _decide(self, decide: Callable[[Ledger], Entry]) -> Entry:
+    def _decide(self, decide: Callable[[Promotions], Entry]) -> Entry:
         """Log a decision, taking it again if the log has grown meanwhile."""
-        return self._log.append(lambda index: decide(self._ledger(index)))[1]
+        return self._log.append(lambda index: decide(self._promotions(index)))[1]
 
     def _current_before(self, index: int) -> str | None:
         current = self._log.read([index - 1])[0]["current"] if index else None
@@ -177,16 +181,16 @@ class Store:
             raise damaged(self._log.location(index - 1), "has been altered")
         return current
 
-    def _ledger(self, length: int | None = None) -> Ledger:
+    def _promotions(self, length: int | None = None) -> Promotions:
         if not (entries := self._log.entries() if length is None else self._log.read(range(length))):
             raise self._nothing_here()
         try:
-            return Ledger.replay(entries)
+            return Promotions.replay(entries)
         except (KeyError, TypeError):
             raise damaged(self._log.url, "has an entry that has been altered") from None
 
-    def _find(self, ledger: Ledger, version: str) -> VersionInfo:
-        info = ledger.versions.get(version)
+    def _find(self, promotions: Promotions, version: str) -> VersionInfo:
+        info = promotions.versions.get(version)
         if info is None or info.status == "pruned":
             fate = "does not exist" if info is None else "has been pruned"
             raise InputError(f"{self.location()}: version {version} {fate}. See `otcp versions`.")
@@ -207,10 +211,10 @@ class Store:
         return InputError(f"There is no store at {self.url}. Check --store, or run `otcp calibrate` first.")
 
 
-def _prunable(ledger: Ledger, keep: int, spare: Collection[str]) -> list[str]:
-    names = [info.version for info in ledger.kept()]
+def _prunable(promotions: Promotions, keep: int, spare: Collection[str]) -> list[str]:
+    names = [info.version for info in promotions.kept()]
     return [
-        name for name in names[: max(0, len(names) - keep)] if name not in {*spare, *ledger.promoted[-2:]}
+        name for name in names[: max(0, len(names) - keep)] if name not in {*spare, *promotions.promoted[-2:]}
     ]
 
 

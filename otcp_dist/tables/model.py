@@ -22,7 +22,7 @@ from otcp_dist.errors import InputError
 from otcp_dist.files import absolute, open_location
 from otcp_dist.settings.columns import ColumnSettings
 from otcp_dist.tables.arrow import as_text
-from otcp_dist.tables.memory import to_column
+from otcp_dist.tables.formats.memory import to_column
 from otcp_dist.tables.names import Columns, listing
 from otcp_dist.tables.table import Table
 

@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 
 from otcp_dist.errors import InputError
 from otcp_dist.settings.columns import ColumnSettings
-from otcp_dist.tables import memory
 from otcp_dist.tables.arrow import decoded
+from otcp_dist.tables.formats import memory
+from otcp_dist.tables.formats.parquet import open_parquet
 from otcp_dist.tables.listing import File, list_files
 from otcp_dist.tables.names import Columns, loose
-from otcp_dist.tables.parquet import open_parquet
 from otcp_dist.tables.partition import MapTasks, Partition, Piece, Spelling, runs
 
 MOST_PARTITION_ROWS = 1 << 20
@@ -76,11 +76,11 @@ def _open_files(files: list[File], settings: ColumnSettings, map_tasks: MapTasks
     pieces: list[Piece] = []
     for kind, run in groupby(files, key=lambda file: file.format):
         if kind == "CSV":
-            from otcp_dist.tables.csv_file import open_csv
+            from otcp_dist.tables.formats.csv_file import open_csv
 
             pieces += open_csv(list(run), settings, map_tasks)
         elif kind == "Zarr":
-            from otcp_dist.tables.zarr_arrays import open_zarr
+            from otcp_dist.tables.formats.zarr_arrays import open_zarr
 
             pieces += map(open_zarr, run)
         else:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from otcp_dist.arrays import Array
-from otcp_dist.transport.compiled import inlined, kernel
-from otcp_dist.transport.simd import (
+from otcp_dist.kernels.compiled import inlined, kernel
+from otcp_dist.kernels.simd import (
     LANES,
     drain,
     exp2,

@@ -4,10 +4,10 @@ import numba
 import numpy as np
 
 from otcp_dist.arrays import Array, Floats, Ints
-from otcp_dist.transport.compiled import kernel
+from otcp_dist.kernels.compiled import kernel
+from otcp_dist.kernels.simd import LANES, fma, highest, larger, load, splat, store, vectors
 from otcp_dist.transport.kernels import to_weights
 from otcp_dist.transport.maps import TransportMap
-from otcp_dist.transport.simd import LANES, fma, highest, larger, load, splat, store, vectors
 
 
 def label_radii(transport: TransportMap, probabilities: Floats, rows: Ints, labels: Ints) -> Floats:

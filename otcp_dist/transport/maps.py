@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from otcp_dist.arrays import Floats
+from otcp_dist.kernels.simd import LANES
 from otcp_dist.transport import kernels
-from otcp_dist.transport.simd import LANES
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import pytest
 from scipy.stats import kstest
 
 from otcp_dist import InputError, fit_region
-from otcp_dist.conformal.volume import Proposal, estimate, log_ball_volume
-from otcp_dist.jobs.synthetic import mixture_residuals
+from otcp_dist.conformal.geometry.volume import Proposal, estimate, log_ball_volume
+from otcp_dist.demo.synthetic import mixture_residuals
 from tests.helpers import assert_follows_the_coverage_law
 
 METHODS = ["otcp", "density", "ellipsoid", "box", "auto"]
@@ -23,7 +23,7 @@ def test_covered_counts_follow_the_law_for_sorted_heavy_tailed_rows(rng, solver,
     scores, new = np.split(rng.standard_t(freedom, (13_000, d)), [3000])
     region = fit_region(scores[np.argsort(scores[:, 0])], solver=solver)
     for level in (0.5, 0.9, 0.99):
-        assert_follows_the_coverage_law(region.contains(new, level), region.ladder.rows[0], level)
+        assert_follows_the_coverage_law(region.contains(new, level), region.order_statistics.rows[0], level)
 
 
 @pytest.mark.parametrize("options", [{"method": method} for method in METHODS] + [{"smoothing": 0}], ids=str)
@@ -54,7 +54,7 @@ def test_mean_coverage_over_many_tiny_calibrations_is_exact(rng, method):
 
 @pytest.mark.parametrize("method", METHODS[:4])
 def test_nothing_fitted_depends_on_a_threshold_row(rng, method):
-    from otcp_dist.jobs.split import keys
+    from otcp_dist.jobs.calibrate.split import keys
 
     scores, probe = skewed(rng, 1000, 2), skewed(rng, 500, 2)
     changed = scores.copy()

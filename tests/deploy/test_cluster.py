@@ -81,7 +81,7 @@ def test_a_score_that_is_killed_resumes_without_redoing_finished_parts(data, tmp
     script = DIE_IN_THE_SECOND_PART.replace("== 2", "== 6")
     script += "dask_setup(None); from otcp_dist.cli.main import main; main()"
     # Two threads have finished at least four parts when the sixth starts.
-    script = "import otcp_dist.jobs.pool as pool; pool.cores = lambda: 2" + script
+    script = "import otcp_dist.runtime.pool as pool; pool.cores = lambda: 2" + script
     killed = subprocess.run([sys.executable, "-c", script, *command, tmp_path / "out"])
     assert killed.returncode == -signal.SIGKILL
     finished = len(list((tmp_path / "out").rglob("[0-9]*.json")))

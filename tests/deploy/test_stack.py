@@ -13,8 +13,8 @@ from otcp_dist.files import open_location
 from otcp_dist.store.versions import Store
 from tests.deploy.conftest import ROOT
 from tests.helpers import write
+from tests.jobs.serve.stream import Stream, days_table, write_job
 from tests.services import QUIET, Orchestrator, answers, program, running, wait_until
-from tests.serving.stream import Stream, days_table, write_job
 
 pytestmark = pytest.mark.slow
 

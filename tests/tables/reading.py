@@ -8,9 +8,9 @@ import pytest
 
 from otcp_dist.errors import InputError
 from otcp_dist.settings.columns import CalibrationColumns
-from otcp_dist.tables.layout import Layout, resolve_layout
-from otcp_dist.tables.rows import Rows, read_rows
 from otcp_dist.tables.table import open_table
+from otcp_dist.tasks.layout import Layout, resolve_layout
+from otcp_dist.tasks.rows import Rows, read_rows
 
 
 def read(data, stored=None, **flags):

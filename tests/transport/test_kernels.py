@@ -5,10 +5,10 @@ import pytest
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
 
-from otcp_dist.conformal.curve import Curve
-from otcp_dist.conformal.fence import Fence
+from otcp_dist.conformal.geometry.curve import Curve
+from otcp_dist.conformal.geometry.mixture import Mixture
+from otcp_dist.conformal.geometry.nested_boxes import NestedBoxes
 from otcp_dist.conformal.methods.labels import Aps
-from otcp_dist.conformal.mixture import Mixture
 from otcp_dist.transport import kernels
 from otcp_dist.transport.grid import reference_grid
 from otcp_dist.transport.label_kernel import label_radii
@@ -98,5 +98,5 @@ def test_the_gauge_is_the_level_of_the_smallest_box(rng):
         for sign in (-1, 1)
         for k in range(3)
     ]
-    found = Fence(np.zeros(3), np.ones(3), levels, sides).gauge(scores)
+    found = NestedBoxes(np.zeros(3), np.ones(3), levels, sides).gauge(scores)
     np.testing.assert_allclose(found, np.max(each, axis=0), rtol=1e-5)

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from otcp_dist.arrays import Floats
-from otcp_dist.conformal.ranks import RankMap
+from otcp_dist.conformal.geometry.ranks import RankMap
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ import numpy as np
 
 from otcp_dist.arrays import Floats, Ints
 from otcp_dist.conformal.adapt import Frame
-from otcp_dist.conformal.envelope import Envelope
-from otcp_dist.conformal.fence import Fence, Fenced
-from otcp_dist.conformal.ordering import Shape
-from otcp_dist.conformal.problem import Problem, solvable
-from otcp_dist.conformal.ranks import RankMap, View
-from otcp_dist.conformal.volume import Proposal
-from otcp_dist.conformal.whitening import Whitening, spread
+from otcp_dist.conformal.fit.problem import Problem, solvable
+from otcp_dist.conformal.geometry.envelope import Envelope
+from otcp_dist.conformal.geometry.nested_boxes import Boxed, NestedBoxes
+from otcp_dist.conformal.geometry.ordering import Shape
+from otcp_dist.conformal.geometry.ranks import RankMap, View
+from otcp_dist.conformal.geometry.volume import Proposal
+from otcp_dist.conformal.geometry.whitening import Whitening, spread
 from otcp_dist.mapping import Mapper
 from otcp_dist.transport.grid import reference_grid
 from otcp_dist.transport.maps import TransportMap
@@ -84,7 +84,7 @@ class Neighbors:
             RankMap.fit(problem.whitening, transport, self.simplex, problem.whitening(probes)), probes
         )
         envelope = Envelope.fit(view.map, np.sort(view.distances), _SHARE)
-        ordering = Fenced(envelope, Fence.around(view, envelope.values(view)))
+        ordering = Boxed(envelope, NestedBoxes.around(view, envelope.values(view)))
         return adapter, Shape("otcp", view.map.with_potential(frame.potentials.mean(axis=0)), ordering)
 
     def _own_block(self, rows: Ints) -> Frame:

@@ -9,7 +9,7 @@ import numpy as np
 from otcp_dist.arrays import Array, Floats
 from otcp_dist.conformal import folds
 from otcp_dist.conformal.adapt import Frame
-from otcp_dist.conformal.whitening import by_covariance, spread
+from otcp_dist.conformal.geometry.whitening import by_covariance, spread
 from otcp_dist.mapping import Mapper
 from otcp_dist.settings.fit import FitSettings
 

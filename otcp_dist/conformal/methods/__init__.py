@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from otcp_dist.conformal import folds
+from otcp_dist.conformal.fit.problem import Problem
+from otcp_dist.conformal.geometry.ordering import Shape
 from otcp_dist.conformal.methods import box, density, ellipsoid, otcp
-from otcp_dist.conformal.ordering import Shape
-from otcp_dist.conformal.problem import Problem
 from otcp_dist.mapping import Mapper
 
 # Plainest first: `auto` takes the earlier of two that are about as small.

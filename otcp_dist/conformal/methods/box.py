@@ -6,25 +6,25 @@ from dataclasses import dataclass
 import numpy as np
 
 from otcp_dist.arrays import Floats
-from otcp_dist.conformal.fence import Fence
-from otcp_dist.conformal.ordering import Ordering, Shape, Volumes
-from otcp_dist.conformal.problem import Problem
-from otcp_dist.conformal.ranks import RankMap, View
-from otcp_dist.conformal.whitening import spread
+from otcp_dist.conformal.fit.problem import Problem
+from otcp_dist.conformal.geometry.nested_boxes import NestedBoxes
+from otcp_dist.conformal.geometry.ordering import Ordering, Shape, Volumes
+from otcp_dist.conformal.geometry.ranks import RankMap, View
+from otcp_dist.conformal.geometry.whitening import spread
 
 
 @dataclass(frozen=True)
 class Box(Ordering):
-    fence: Fence
+    boxes: NestedBoxes
 
     def values(self, view: View) -> Floats:
-        return self.fence.gauge(view.scores)
+        return self.boxes.gauge(view.scores)
 
     def bounds(self, ranks: RankMap, thresholds: Floats) -> tuple[Floats, Floats]:
-        return self.fence.bounds(thresholds)
+        return self.boxes.bounds(thresholds)
 
     def volumes(self, ranks: RankMap, thresholds: Floats) -> Volumes:
-        lower, upper = self.fence.bounds(thresholds)
+        lower, upper = self.boxes.bounds(thresholds)
         widths = upper - (np.maximum(lower, 0) if ranks.simplex else lower)
         return Volumes.exact(np.log(widths + 1e-300).sum(axis=1))
 
@@ -47,5 +47,5 @@ def fit(problem: Problem) -> Shape:
     centre = np.zeros(len(each)) if problem.simplex else np.clip(ordered[rows // 2], lower, upper)
     scale = spread(scores - centre, centre)
     sides = np.maximum(np.array([centre - lower, upper - centre]) / scale, 1e-2)
-    fence = Fence(centre, scale, np.array([0.0, 1.0]), np.stack([0 * sides, sides], axis=1))
+    fence = NestedBoxes(centre, scale, np.array([0.0, 1.0]), np.stack([0 * sides, sides], axis=1))
     return Shape("box", problem.rank_map(), Box(fence))

@@ -10,12 +10,12 @@ import numpy as np
 
 from otcp_dist.arrays import Floats
 from otcp_dist.conformal.batches import cores
-from otcp_dist.conformal.fence import Fenced
-from otcp_dist.conformal.mixture import Mixture
-from otcp_dist.conformal.ordering import Shape
-from otcp_dist.conformal.problem import Problem, solvable
-from otcp_dist.conformal.ranks import RankMap, View
-from otcp_dist.conformal.volume import Proposal
+from otcp_dist.conformal.fit.problem import Problem, solvable
+from otcp_dist.conformal.geometry.mixture import Mixture
+from otcp_dist.conformal.geometry.nested_boxes import Boxed
+from otcp_dist.conformal.geometry.ordering import Shape
+from otcp_dist.conformal.geometry.ranks import RankMap, View
+from otcp_dist.conformal.geometry.volume import Proposal
 from otcp_dist.transport.grid import reference_grid
 from otcp_dist.transport.kernels import hard_cells
 from otcp_dist.transport.solvers import Solver
@@ -70,7 +70,7 @@ def fit(problem: Problem) -> Shape:
         grow = partial(_grow, points.astype(np.float64))
         parts = list(threads.map(grow, sizes, itertools.count(problem.settings.seed)))
     mixture = Mixture.of(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
-    return Shape("density", view.map, Fenced.fit(Density(mixture), view, problem.settings.confidence))
+    return Shape("density", view.map, Boxed.fit(Density(mixture), view, problem.settings.confidence))
 
 
 def _grow(points: Floats, size: int, seed: int) -> tuple[Floats, Floats, Floats]:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from otcp_dist.arrays import Floats
-from otcp_dist.conformal.ordering import Ordering, Shape, Volumes
-from otcp_dist.conformal.problem import Problem
-from otcp_dist.conformal.ranks import RankMap, View
-from otcp_dist.conformal.volume import log_ball_volume
-from otcp_dist.conformal.whitening import Whitening, by_covariance
+from otcp_dist.conformal.fit.problem import Problem
+from otcp_dist.conformal.geometry.ordering import Ordering, Shape, Volumes
+from otcp_dist.conformal.geometry.ranks import RankMap, View
+from otcp_dist.conformal.geometry.volume import log_ball_volume
+from otcp_dist.conformal.geometry.whitening import Whitening, by_covariance
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ import numpy as np
 
 from otcp_dist.arrays import Array, Floats, Ints
 from otcp_dist.conformal import folds
-from otcp_dist.conformal.envelope import Envelope
-from otcp_dist.conformal.problem import Problem
-from otcp_dist.conformal.ranks import RankMap
-from otcp_dist.conformal.tuning import farthest_threshold, fit_envelope
-from otcp_dist.transport.compiled import kernel
+from otcp_dist.conformal.fit.problem import Problem
+from otcp_dist.conformal.fit.tuning import farthest_threshold, fit_envelope
+from otcp_dist.conformal.geometry.envelope import Envelope
+from otcp_dist.conformal.geometry.ranks import RankMap
+from otcp_dist.kernels.compiled import kernel
 from otcp_dist.transport.label_kernel import label_radii
 
 _MAX_PAIRS = 2**16

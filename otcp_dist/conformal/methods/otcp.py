@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from otcp_dist.arrays import Floats
-from otcp_dist.conformal.fence import Fenced
-from otcp_dist.conformal.ordering import Shape
-from otcp_dist.conformal.problem import Problem
-from otcp_dist.conformal.ranks import RankMap, View
-from otcp_dist.conformal.tuning import farthest_threshold, fit_envelope
-from otcp_dist.conformal.volume import Proposal
+from otcp_dist.conformal.fit.problem import Problem
+from otcp_dist.conformal.fit.tuning import farthest_threshold, fit_envelope
+from otcp_dist.conformal.geometry.nested_boxes import Boxed
+from otcp_dist.conformal.geometry.ordering import Shape
+from otcp_dist.conformal.geometry.ranks import RankMap, View
+from otcp_dist.conformal.geometry.volume import Proposal
 from otcp_dist.transport.kernels import norms
 
 
@@ -43,4 +43,4 @@ def fit(problem: Problem) -> Shape:
         return _Draws(np.ascontiguousarray(drawn.points[:, near]), weights[near].astype(np.float32))
 
     ranks, envelope = fit_envelope(problem, draws)
-    return Shape("otcp", ranks, Fenced.fit(envelope, View(ranks, problem.scores), confidence))
+    return Shape("otcp", ranks, Boxed.fit(envelope, View(ranks, problem.scores), confidence))

@@ -1,0 +1,1 @@
+"""From fit rows to an ordering. Nothing here sees a threshold row."""

@@ -1,0 +1,1 @@
+"""The parts that orderings of scores are built from, and their volumes."""

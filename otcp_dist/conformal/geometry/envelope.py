@@ -1,0 +1,54 @@
+"""The order of method `otcp`: the rank's radius, held within an envelope of whitened distance."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from otcp_dist.arrays import Array, Floats
+from otcp_dist.conformal.geometry.curve import Curve
+from otcp_dist.conformal.geometry.ranks import RankMap, View
+from otcp_dist.conformal.geometry.volume import Proposal
+from otcp_dist.kernels.compiled import kernel
+
+_TIE_BREAK = 2.0**-7
+
+
+@dataclass(frozen=True)
+class Envelope:
+    """Orders by `min(tail(radius), tail(distance) / share)`, where a tail is a share of the fit rows.
+
+    The value is in units of distance, so it never saturates, and no score in a region is farther out than
+    its threshold. The larger the share, the more the distance decides and the less the radius.
+    """
+
+    share: float
+    equivalent: Curve
+    """For a radius, the distance whose tail is `share` times the radius's."""
+
+    @classmethod
+    def fit(cls, ranks: RankMap, sorted_distances: Floats, share: float) -> Self:
+        rows = len(sorted_distances)
+        places = (1 - share * (1 - ranks.shares.heights)) * (rows + 1)
+        heights = np.interp(places, np.arange(rows + 1), np.append(0, sorted_distances))
+        return cls(share, replace(ranks.shares, heights=heights))
+
+    def combine(self, radii: Floats, distances: Floats) -> Floats:
+        return _combine(self.equivalent(radii), distances)
+
+    def values(self, view: View) -> Floats:
+        return self.combine(view.radii, view.distances)
+
+    def proposal(self, ranks: RankMap, threshold: float) -> Proposal:
+        return Proposal.in_ball(threshold, len(ranks.whitening.scale), ranks.simplex)
+
+
+@kernel("f4[::1]", "f4[::1]")
+def _combine(equivalents: Array, distances: Array) -> Array:
+    values = np.empty(len(distances), np.float32)
+    for i in range(len(values)):
+        # A little of the distance always counts, so that the rows of one cell do not tie.
+        values[i] = distances[i] + np.float32(1 - _TIE_BREAK) * max(
+            equivalents[i] - distances[i], np.float32(0)
+        )
+    return values

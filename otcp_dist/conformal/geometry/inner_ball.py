@@ -1,0 +1,46 @@
+"""An inner ball as part of an ordering, so that most rows are known to be covered by distance alone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from otcp_dist.arrays import Bools, Floats
+from otcp_dist.conformal.geometry.ranks import View
+from otcp_dist.transport.kernels import norms
+
+_PROBES = 4096
+
+
+@dataclass(frozen=True)
+class InnerBall:
+    """No score nearer than `distance` has a value above `level`."""
+
+    distance: float
+    level: float
+
+    @classmethod
+    def fit(cls, values_of: Callable[[View], Floats], view: View, values: Floats, confidence: float) -> Self:
+        """Take a level a little under the threshold's, and the largest ball that seems to lie within it.
+
+        Fit rows avoid the hollows of a region, so probes in all directions look for those.
+        """
+        ranks, rng = view.map, np.random.default_rng(0)
+        level = np.quantile(values, confidence - min(confidence, 1 - confidence) / 4, method="lower")
+        reach = view.distances[values > level].min(initial=view.distances.max())
+        size = (len(ranks.whitening.scale), _PROBES)
+        points = (rng.exponential(size=size) if ranks.simplex else rng.normal(size=size)).astype(np.float32)
+        distances = reach * np.arange(_PROBES) / _PROBES
+        probes = View(ranks, ranks.whitening.invert(points * distances / norms(points, ranks.simplex)))
+        return cls(float(distances[values_of(probes) > level].min(initial=reach)), float(level))
+
+    def cap(self, view: View, values: Floats) -> Floats:
+        return np.where(self._holds(view), np.minimum(values, np.float32(self.level)), values)
+
+    def settles(self, view: View, limits: Floats) -> Bools:
+        """Return which scores are within their limits whatever their uncapped values."""
+        return self._holds(view) & (np.float32(self.level) <= limits)
+
+    def _holds(self, view: View) -> Bools:
+        return view.distances < np.float32(self.distance)

@@ -1,0 +1,1 @@
+"""Thresholds: exact order statistics of the threshold rows, for each group."""

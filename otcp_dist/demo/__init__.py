@@ -1,0 +1,1 @@
+"""The demo, and the made-up predictions that it runs on."""

@@ -1,0 +1,1 @@
+"""Split a table, fit on one side, and take thresholds from the other."""

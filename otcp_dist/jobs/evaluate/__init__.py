@@ -1,0 +1,1 @@
+"""Measure a version on one table."""

@@ -1,0 +1,1 @@
+"""Follow coverage over time."""

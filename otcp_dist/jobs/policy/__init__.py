@@ -1,0 +1,1 @@
+"""When to recalibrate, and whether to promote the result."""

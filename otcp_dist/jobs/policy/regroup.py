@@ -1,0 +1,27 @@
+"""Choosing groups for a map whose thresholds will come from fewer rows than it was built on."""
+
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+
+from otcp_dist.conformal.thresholds.groups import Groups
+from otcp_dist.conformal.thresholds.order_statistics import rows_needed
+from otcp_dist.monitoring.policy import Policy
+from otcp_dist.runtime.pool import Pool
+from otcp_dist.runtime.source import Source
+from otcp_dist.store.calibration import Calibration, group_sizes
+
+_HEADROOM = 5
+"""The thinnest group caps the controller's level, so it needs this many times the rows."""
+
+
+def regrouped(calibration: Calibration, fitted_on: Source, policy: Policy, pool: Pool) -> Calibration:
+    """Keep only the groups that the policy's recent windows can serve. The result must be renewed."""
+    region, layout = calibration.region, calibration.layout
+    if not region.groups.grouped or policy.settings.policy == "never":
+        return calibration
+    sizes = fitted_on.fold(pool, partial(group_sizes, layout)) or Counter()
+    expected = sizes.total() * policy.recent // (policy.settings.warmup - policy.recent)
+    needed = rows_needed(region.confidence) * (_HEADROOM if policy.follows_controller else 1)
+    classes = len(layout.names) if layout.group_by_label else None
+    return replace(calibration, region=replace(region, groups=Groups.fit(sizes, expected, needed, classes)))

@@ -1,0 +1,1 @@
+"""Apply a version to a table."""

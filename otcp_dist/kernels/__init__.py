@@ -1,0 +1,1 @@
+"""How numba kernels are compiled, and the vector type that they compute with."""

@@ -1,0 +1,1 @@
+"""The kinds of prediction problem. Each owns its columns, its scores, its methods and its output."""

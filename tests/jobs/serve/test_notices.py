@@ -1,0 +1,49 @@
+import pytest
+from pydantic import SecretStr
+
+from otcp_dist.errors import InputError
+from otcp_dist.jobs.serve import notices
+from otcp_dist.jobs.serve.notices import Notice, send
+from otcp_dist.settings.serve import ServeSettings
+from otcp_dist.store.versions import Store
+
+
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    monkeypatch.setattr(notices, "_PAUSES", (0, 0, 0))
+
+
+def test_an_alarm_is_told_once_for_each_version(webhook, tmp_path):
+    for version, text in (("v1", "covered 60%"), ("v1", "covered 55%"), ("v2", "covered 70%")):
+        assert send(Notice("alarm", text, version), SecretStr(webhook.url), Store(tmp_path)) is None
+    assert [(body["event"], body["version"]) for body in webhook.received] == [
+        ("alarm", "v1"),
+        ("alarm", "v2"),
+    ]
+
+
+def test_a_notice_that_was_not_taken_is_sent_again_and_the_url_stays_secret(webhook, tmp_path):
+    webhook.failures = 4
+    faults = [send(Notice("alarm", "low", "v1"), SecretStr(webhook.url), Store(tmp_path)) for _ in range(3)]
+    assert faults == ["The webhook did not take the alarm notice: HTTP 503.", None, None]
+    assert len(webhook.received) == 1
+
+
+def test_a_failure_is_told_though_the_store_is_out_of_reach(webhook, tmp_path):
+    (tmp_path / "file").touch()
+    send(Notice("failure", "no store"), SecretStr(webhook.url), Store(tmp_path / "file"))
+    assert webhook.received[0]["text"] == "otcp, model default: no store"
+
+
+def test_a_webhook_may_come_from_the_environment(monkeypatch, webhook):
+    monkeypatch.setenv("OTCP_WEBHOOK", webhook.url)
+    monkeypatch.setenv("TEAM_HOOK", webhook.url + "2")
+    assert ServeSettings.parse({}).webhook.get_secret_value() == webhook.url
+    assert ServeSettings.parse({"webhook": "$TEAM_HOOK"}).webhook.get_secret_value() == webhook.url + "2"
+
+
+@pytest.mark.parametrize("url", ["$NOT_SET_s3cr3t", "ftp://127.0.0.1/s3cr3t"])
+def test_a_bad_webhook_is_refused_and_not_repeated(url):
+    with pytest.raises(InputError, match="http or https") as caught:
+        ServeSettings.parse({"webhook": url})
+    assert "s3cr3t" not in str(caught.value)

@@ -1,0 +1,26 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from otcp_dist import fit_region
+from otcp_dist.demo.synthetic import mixture_residuals
+from otcp_dist.report.pictures import methods_figure, region_figure
+
+
+def test_the_drawn_outline_is_the_edge_of_the_region(rng):
+    scores = mixture_residuals(3000, rng)
+    region = fit_region(scores)
+    [axes] = methods_figure({"otcp": region}, scores).axes
+    [outline] = axes.collections[1].get_paths()
+    assert (outline.contains_points(scores) == region.contains(scores)).mean() > 0.995
+
+
+@pytest.mark.parametrize(("d", "panels"), [(1, 1), (2, 3), (3, 3), (7, 6)])
+def test_any_number_of_outputs_renders_whatever_their_names(rng, tmp_path, d, panels):
+    scores = rng.normal(size=(400, d))
+    figure = region_figure(
+        fit_region(pd.DataFrame(scores, columns=[rf"$\bad{{{i}$" for i in range(d)])), scores
+    )
+    figure.savefig(tmp_path / "region.png", dpi=40)
+    assert len(figure.axes) == panels
+    assert all(np.size(axes.collections[0].get_paths()[0].vertices) for axes in figure.axes[-1:])
