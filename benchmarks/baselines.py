@@ -5,13 +5,13 @@ import ot
 
 from otcp_dist.conformal.geometry.volume import log_ball_volume
 from otcp_dist.conformal.thresholds.order_statistics import threshold_position
-from otcp_dist.jobs.calibrate.split import keys
+from otcp_dist.runtime.hashing import hashed
 from otcp_dist.transport.grid import reference_grid
 
 
 def ellipsoid_volume(scores: np.ndarray, seed: int) -> float:
     """The textbook conformal ellipsoid at 90%, by plain mean and covariance, on the split that we make."""
-    shuffled = scores[np.argsort(keys(np.arange(len(scores)), seed))]
+    shuffled = scores[np.argsort(hashed(np.arange(len(scores)), seed))]
     fit, rest = np.split(shuffled, [min(len(scores) // 2, 2**16)])
     factor = np.linalg.cholesky(np.cov(fit.T))
     distances = np.sort(np.linalg.norm(np.linalg.solve(factor, (rest - fit.mean(axis=0)).T), axis=0))

@@ -6,14 +6,12 @@ from typing import TYPE_CHECKING, Any
 from otcp_dist.errors import InputError, OtcpError, SolverError
 
 if TYPE_CHECKING:
-    from otcp_dist.api import (
+    from otcp_dist.api.jobs import (
         arrivals,
         backtest,
         calibrate,
         compare,
         evaluate,
-        fit_label_sets,
-        fit_region,
         load,
         monitor,
         promote,
@@ -25,6 +23,8 @@ if TYPE_CHECKING:
         watch,
         write_report,
     )
+    from otcp_dist.api.labels import fit_label_sets
+    from otcp_dist.api.regions import fit_region
     from otcp_dist.conformal.label_sets import LabelSets
     from otcp_dist.conformal.region import Region
     from otcp_dist.estimators import OTConformalClassifier, OTConformalRegressor
@@ -56,14 +56,22 @@ __all__ = [
     "write_report",
 ]
 
+_HOMES = {
+    "LabelSets": "conformal.label_sets",
+    "OTConformalClassifier": "estimators",
+    "OTConformalRegressor": "estimators",
+    "Region": "conformal.region",
+    "fit_label_sets": "api.labels",
+    "fit_region": "api.regions",
+}
+"""Where each name lives that is not a job."""
+
 
 def __getattr__(name: str) -> Any:
     # Names are imported on first use, so that `otcp --help` loads nothing heavy.
     if name not in __all__:
         raise AttributeError(f"module 'otcp_dist' has no attribute {name!r}")
-    return getattr(
-        import_module("otcp_dist.estimators" if name.startswith("OTConformal") else "otcp_dist.api"), name
-    )
+    return getattr(import_module(f"otcp_dist.{_HOMES.get(name, 'api.jobs')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -11,9 +11,10 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from otcp_dist.api import fit_label_sets, fit_region
+from otcp_dist.api.labels import fit_label_sets
+from otcp_dist.api.regions import fit_region
 from otcp_dist.arrays import Bools, Floats
-from otcp_dist.conformal.base import as_matrix
+from otcp_dist.conformal.inputs import as_matrix
 from otcp_dist.conformal.region import Region
 from otcp_dist.errors import InputError
 from otcp_dist.tables.names import Columns

@@ -49,6 +49,6 @@ def with_threshold_values(region, values):
     """The region, which has no groups, with its threshold taken from these values."""
     groups = np.zeros(len(values), np.int32)
     order_statistics = select(
-        lambda sieve: sieve(values, groups), len(values), 1, region.confidence, region.check_rows
+        lambda binning: binning(values, groups), len(values), 1, region.confidence, region.check_rows
     )
     return region.with_order_statistics(order_statistics)

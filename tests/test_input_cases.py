@@ -15,7 +15,7 @@ import otcp_dist
 from otcp_dist import InputError, SolverError
 from otcp_dist.conformal.thresholds.order_statistics import TOLERANCE
 from otcp_dist.conformal.thresholds.streaming import select
-from otcp_dist.tasks import rows as reading
+from otcp_dist.tasks import reading
 from tests.helpers import assert_follows_the_coverage_law, regression_table, with_threshold_values
 
 QUICK = {"smoothing": 0.1, "fit_rows": 1000}
@@ -85,7 +85,7 @@ def test_more_radii_than_float32_can_count_give_the_exact_order_statistic():
         return sum(others, first)
 
     order_statistics = select(scan, rows, 1, 0.9, lambda order_statistics: None)
-    assert order_statistics.values[order_statistics.rungs_at(0.9)[0]] == radii[-(-(rows + 1) * 9 // 10) - 1]
+    assert order_statistics.values[order_statistics.places_at(0.9)[0]] == radii[-(-(rows + 1) * 9 // 10) - 1]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")

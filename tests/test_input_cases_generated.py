@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from otcp_dist import fit_label_sets, fit_region
-from otcp_dist.conformal.base import Cases, as_name
-from otcp_dist.tables.arrow import as_text
+from otcp_dist.conformal.region_assessment import RegionCases
+from otcp_dist.keys import as_text
 from otcp_dist.tables.formats.memory import to_column
 from tests.helpers import with_threshold_values
 from tests.tables.reading import read
@@ -54,8 +54,7 @@ def test_regions_are_nested_bounded_and_agree_with_p_values(scores, method, smoo
 @given(score_matrices(), st.sampled_from(LEVELS))
 def test_a_region_covers_its_share_of_its_own_threshold_rows(scores, level):
     fit, held_out = scores[:50], scores[50:]
-    region, groups = fit_region(fit, smoothing=0.1, grid_size=32), np.zeros(len(held_out), np.int32)
-    region = with_threshold_values(region, region.values(Cases(groups, held_out)))
+    region = with_threshold_values(region, region.values(RegionCases.of_scores(held_out)))
     assert region.contains(held_out, level).sum() >= math.ceil((len(held_out) + 1) * Fraction(str(level)))
 
 
@@ -86,11 +85,11 @@ def test_a_csv_file_gives_back_what_was_written(tmp_path_factory, rows, delimite
     frame.to_csv(path, index=False, sep=delimiter, decimal="," if delimiter == ";" else ".")
     _, found = read(path)
     assert found.id.to_pylist() == frame.id.tolist()
-    assert_array_equal(np.where(found.known, found.scores[:, 0], np.nan), frame.s_a)
+    assert_array_equal(np.where(found.known, found.cases.scores[:, 0], np.nan), frame.s_a)
 
 
 @pytest.mark.parametrize(
     "value", [1, -0.0, 2.5, 1e15, True, " 1.00 ", "007", "TRUE", "", None, np.float32(0.1)]
 )
 def test_python_and_tables_spell_a_key_alike(value):
-    assert as_text(to_column("key", [value])).to_pylist() == [as_name(value)]
+    assert as_text(to_column("key", [value])).to_pylist() == as_text([value]).to_pylist()

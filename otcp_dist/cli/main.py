@@ -10,6 +10,7 @@ import typer
 from otcp_dist.cli import command, demo, serve
 from otcp_dist.errors import OtcpError
 from otcp_dist.presentation import text
+from otcp_dist.runtime.allocator import reuse_freed_memory
 from otcp_dist.settings.catalog import CATALOG
 
 
@@ -39,6 +40,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     for backend in ("PYTORCH", "JAX", "CUPY", "TENSORFLOW"):  # POT would import each one that is installed.
         os.environ.setdefault(f"POT_BACKEND_DISABLE_{backend}", "1")
+    reuse_freed_memory()
     # Importing makes many objects and little garbage. Searching them often would slow a short job.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)

@@ -1,86 +1,112 @@
-"""What regions and label sets share: a threshold for each group, at any level."""
+"""What every conformal predictor shares: a value for each row, and a threshold for each group."""
 
-import unicodedata
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from functools import partial
+from typing import Any, Generic, Self
 
 import numpy as np
+from typing_extensions import TypeVar
 
 from otcp_dist.arrays import Bools, Floats, Ints
+from otcp_dist.columnar import Columnar, zeros_view
+from otcp_dist.conformal.inputs import as_keys
 from otcp_dist.conformal.thresholds.groups import Groups
 from otcp_dist.conformal.thresholds.order_statistics import OrderStatistics, rows_needed
+from otcp_dist.conformal.thresholds.streaming import Binning, Histogram, select
 from otcp_dist.errors import InputError
+from otcp_dist.keys import Keys
+from otcp_dist.lazy import lazy
+
+
+@dataclass(frozen=True, eq=False)
+class Cases(Columnar):
+    """Rows as the arrays that a predictor works on. Each task adds its predictions and true values."""
+
+    group: Keys
+    """Each row's own group, whether or not that has a threshold of its own."""
+
+    def __len__(self) -> int:
+        return len(self.group)
+
+    def for_calibration(self) -> Self:
+        """Drop what neither a fit nor a threshold needs, so that it is not copied."""
+        return self
+
+
+CasesT = TypeVar("CasesT", bound=Cases, default=Any)
 
 
 @dataclass(frozen=True)
-class Cases:
-    """Rows as arrays. What a task does not have, or does not know yet, is None."""
+class ThresholdRows(Generic[CasesT]):
+    """The rows that set the thresholds. They may be too many to hold, so they are only ever summed over."""
 
-    groups: Ints
-    """Places in `Groups.names`."""
-    scores: Floats | None = None
-    prediction: Floats | None = None
-    """Predictions, or class probabilities."""
-    label: Ints | None = None
-    features: Floats | None = None
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """The costlier parts of an assessment."""
-
-    p_value: bool = False
-    rank: bool = False
-    size: bool = False
-    bounds: bool = False
-    value: bool = False
-
-
-@dataclass
-class Assessment:
-    """One entry a row. Without true values, `member` and `covered` mean nothing."""
-
-    member: Bools
-    """In the region, before any top label is added."""
-    covered: Bools
-    group: Ints
-    value: Floats | None = None
-    p_value: Floats | None = None
-    rank: Floats | None = None
-    size: Floats | None = None
-    lower: Floats | None = None
-    upper: Floats | None = None
-    sets: Bools | None = None
+    at_most: int
+    add_up: Callable[[Callable[[CasesT], Any]], Any]
+    """Apply a function, which must pickle, to each batch, and add the results. None if there is no row."""
+    fit_cases: CasesT | None = None
+    """Fit rows. They tell where to look first, which saves a pass and cannot change a threshold."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Predictor(ABC):
+class Predictor(ABC, Generic[CasesT]):
+    """A split conformal predictor (Vovk, Gammerman and Shafer, "Algorithmic Learning in a Random World").
+
+    A function that was fitted on the fit rows gives each row a value, which is larger the more unusual the
+    row's true outcome is. An outcome is covered if its value is at most its group's threshold.
+    """
+
     names: tuple[str, ...]
     """The outputs, or the classes."""
     confidence: float
+    """The level that is served unless another is asked for."""
     groups: Groups = field(default_factory=Groups)
     order_statistics: OrderStatistics = field(default_factory=OrderStatistics.empty)
+    """The threshold rows' values, from which the threshold of any level is read."""
 
     @property
     @abstractmethod
     def method(self) -> str: ...
 
     @abstractmethod
-    def values(self, cases: Cases) -> Floats:
-        """Return how unusual each true value is. Calibration and scoring both go through this function."""
+    def assess(self, cases: CasesT, confidence: float | None = None) -> Assessment[CasesT]:
+        """Return what the predictor says of these rows. Calibration and scoring both go through this."""
 
-    @abstractmethod
-    def assess(self, cases: Cases, confidence: float | None, wanted: Wanted) -> Assessment: ...
+    def values(self, cases: CasesT) -> Floats:
+        return self.assess(cases).value
 
-    def threshold_groups(self, cases: Cases) -> Ints:
-        """Return whose threshold each true value is held to."""
-        return cases.groups
+    def calibrated(self, rows: ThresholdRows[CasesT]) -> Self:
+        """Return this predictor with its thresholds taken from rows that it has never seen."""
+        blank = self.with_order_statistics(OrderStatistics.empty())
+
+        def scan(binning: Binning) -> Histogram:
+            return rows.add_up(partial(_histogram, blank, binning)) or binning.nothing()
+
+        alike = None if rows.fit_cases is None else partial(blank.values, rows.fit_cases)
+        found = select(scan, rows.at_most, len(self.groups.names), self.confidence, self.check_rows, alike)
+        return self.with_order_statistics(found)
 
     def measured(self, confidence: float | None = None) -> Self:
         """Return this at another default level, with whatever sizes cost much to find worked out."""
         return replace(self, confidence=self._checked(confidence))
+
+    def scaled(self, factor: float) -> Self:
+        """Return this with its own level's thresholds multiplied by a factor. It serves no other level."""
+        # A threshold of zero could never be stretched to cover anything.
+        thresholds = np.maximum(self.thresholds(), np.float32(1e-12)) * np.float32(factor)
+        return self.with_order_statistics(self.order_statistics.fixed_at(thresholds))
+
+    @property
+    def dimension(self) -> int:
+        """A size is a width to this power."""
+        return 1
+
+    @property
+    def threshold_rows(self) -> int:
+        return int(self.order_statistics.rows.sum())
 
     @property
     def max_confidence(self) -> float:
@@ -99,7 +125,8 @@ class Predictor(ABC):
         """Refuse a level that some group has too few threshold rows for."""
         confidence = confidence or self.confidence
         thinnest = int(order_statistics.rows.argmin())
-        if (rows := order_statistics.rows[thinnest]) < (needed := rows_needed(confidence)):
+        rows, needed = order_statistics.rows[thinnest], rows_needed(confidence)
+        if rows < needed:
             who = f'group "{self.groups.names[thinnest]}" has' if self.groups.grouped else "there are"
             raise InputError(
                 f"Confidence {confidence} needs {needed:,} threshold rows; {who} {rows:,}. "
@@ -107,72 +134,95 @@ class Predictor(ABC):
             )
 
     def _checked(self, confidence: float | None) -> float:
-        confidence = self.confidence if confidence is None else confidence
+        if confidence is None:
+            confidence = self.confidence
         if not 0 < confidence < 1:
             raise InputError(f"The confidence level must be between 0 and 1, such as 0.9; got {confidence}.")
         self.check_rows(self.order_statistics, confidence)
         return float(confidence)
 
-    def _codes(self, groups: Iterable[Any] | None, rows: int) -> Ints:
+    def _group_keys(self, groups: Any, rows: int) -> Keys:
+        """Read the `groups=` of a public method."""
         if not self.groups.grouped:
-            return np.zeros(rows, np.int32)
+            return Keys.single(rows)
         if groups is None:
             raise InputError("Each group has its own threshold here. Pass groups=, with one for each row.")
-        if len(codes := self.groups.codes(map(as_name, groups))) != rows:
-            raise InputError(f"There are {rows:,} rows, but {len(codes):,} groups. Give one for each row.")
-        return codes
+        return as_keys(groups, "groups", rows)
 
 
-def as_name(value: Any) -> str | None:
-    """Spell a group or a label as tables do.
+class Assessment(ABC, Generic[CasesT]):
+    """What a predictor says of some rows at one level. Each property has one entry a row.
 
-    >>> [as_name(value) for value in (1, 1.0, "1", True, float("nan"))]
-    ['1', '1', '1', 'true', None]
+    A property is worked out when it is first read, so a job pays only for what it uses. In a row whose
+    true values have not arrived, only `group`, `size` and `width` mean anything.
     """
-    if isinstance(value, float | np.floating):
-        return None if np.isnan(value) else str(int(value) if float(value).is_integer() else value)
-    text = "" if value is None else unicodedata.normalize("NFC", str(value).strip())
-    whole, point, rest = text.partition(".")
-    if point and whole.lstrip("-").isdecimal() and rest and not rest.strip("0"):
-        return whole
-    return text.lower() if text.lower() in ("true", "false") else text or None
+
+    def __init__(self, predictor: Predictor[CasesT], cases: CasesT, confidence: float | None) -> None:
+        self.predictor = predictor
+        self.cases = cases
+        self.confidence = confidence
+
+    @property
+    @abstractmethod
+    def value(self) -> Floats:
+        """How unusual the true outcome is: float32, never negative, and the same bits in any batch."""
+
+    @property
+    @abstractmethod
+    def size(self) -> Floats:
+        """The volume of the region, or the number of labels in the set."""
+
+    @property
+    def width(self) -> Floats:
+        """The d-th root of the size, which is finite even where the size is beyond the range of a float."""
+        return self.size
+
+    @property
+    def rank(self) -> Floats:
+        """(n, d) transport ranks, which say in what direction a row erred. Zero where there are none."""
+        return zeros_view((len(self.cases), len(self.predictor.names)))
+
+    @property
+    def steps(self) -> Ints:
+        """How many of a forecast's steps have their true value so far. Other tasks have no steps."""
+        return zeros_view((len(self.cases),), np.int32)
+
+    @property
+    def steps_covered(self) -> Ints:
+        """How many of those lie in their step's own band."""
+        return zeros_view((len(self.cases),), np.int32)
+
+    @lazy
+    def group(self) -> Ints:
+        """Whose threshold the true outcome is held to, as a place in `predictor.groups.names`."""
+        return self.predictor.groups.of_rows(self.cases.group)
+
+    @lazy
+    def threshold(self) -> Floats:
+        """That group's threshold. A single one is left to broadcast."""
+        return by_group(self.predictor.thresholds(self.confidence), self.group)
+
+    @lazy
+    def member(self) -> Bools:
+        """Whether the value is within the threshold. This is the event that the guarantee is about."""
+        return self.value <= self.threshold
+
+    @property
+    def covered(self) -> Bools:
+        """Whether what the user gets holds the true outcome. It does for every member, and may for others."""
+        return self.member
+
+    @lazy
+    def p_value(self) -> Floats:
+        """A row is a member at level `c` exactly when its p-value is above `1 - c`."""
+        return self.predictor.order_statistics.p_values(self.value, self.group)
 
 
-def as_matrix(
-    values: Any, what: str, names: tuple[str, ...] | int, prefixes: tuple[str, ...] = ("",)
-) -> Floats:
-    """Return an array or data frame as (n, d) float64. Columns that carry the names are matched by them."""
-    width = names if isinstance(names, int) else len(names)
-    columns = [str(column) for column in getattr(values, "column_names", getattr(values, "columns", ()))]
-    try:
-        matrix = np.asarray(values, np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"The {what} must be a table of numbers: {error}.") from None
-    if not isinstance(names, int) and columns:
-        matrix = matrix[:, _places(columns, names, prefixes, what)]
-    if matrix.ndim == 1 and (width == 1 or len(matrix) == width):
-        matrix = matrix.reshape(-1, width)
-    if matrix.ndim != 2 or matrix.shape[1] != width:
-        raise InputError(f"The {what} must have the shape (rows, {width}); got {matrix.shape}.")
-    return matrix
+def by_group(table: Floats, groups: Ints) -> Floats:
+    """Look up each row's entry; a single entry is left to broadcast."""
+    return table if len(table) == 1 else np.asarray(table[groups])
 
 
-def _places(columns: list[str], names: tuple[str, ...], prefixes: tuple[str, ...], what: str) -> list[int]:
-    missing = {prefix: [name for name in names if prefix + name not in columns] for prefix in prefixes}
-    prefix = min(prefixes, key=lambda prefix: len(missing[prefix]))
-    if not missing[prefix]:
-        return [columns.index(prefix + name) for name in names]
-    if any(all(name.isdecimal() for name in either) for either in (columns, names)):
-        return list(range(len(columns)))  # One side has no names to go by.
-    raise InputError(
-        f"The {what} lack {', '.join(missing[prefix])}. Name the columns so, or pass a plain array."
-    )
-
-
-def require_finite(matrix: Floats, what: str) -> Floats:
-    if not np.isfinite(matrix).all():
-        row = int(np.argmin(np.isfinite(matrix).all(axis=1)))
-        raise InputError(
-            f"Row {row + 1:,} of the {what} has a missing or infinite value. Fix or drop the row."
-        )
-    return matrix
+def _histogram(predictor: Predictor[CasesT], binning: Binning, cases: CasesT) -> Histogram:
+    assessment = predictor.assess(cases)
+    return binning(assessment.value, assessment.group)

@@ -1,5 +1,7 @@
 """Calibrated sets of labels."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -7,28 +9,54 @@ from typing import Any
 import numpy as np
 
 from otcp_dist.arrays import Bools, Floats, Ints
-from otcp_dist.conformal.base import Assessment, Cases, Predictor, Wanted, as_matrix, as_name
+from otcp_dist.columnar import zeros_view
+from otcp_dist.conformal.base import Assessment, Cases, Predictor
 from otcp_dist.conformal.batches import in_batches
+from otcp_dist.conformal.inputs import as_keys, as_matrix
 from otcp_dist.conformal.methods.labels import LabelOrdering
 from otcp_dist.errors import InputError
+from otcp_dist.keys import Keys, as_text
+from otcp_dist.lazy import lazy
+
+_BATCH_NUMBERS = 2**18
+"""A batch of this many probabilities stays in the CPU's cache."""
+
+
+@dataclass(frozen=True, eq=False)
+class LabelCases(Cases):
+    """The rows of a classification. Where each class has its own threshold, a row's group is its label."""
+
+    probabilities: Floats
+    """(n, K) float64."""
+    label: Ints
+    """The index of each row's class, or -1 in rows whose label has not arrived."""
+
+    @property
+    def errors(self) -> Floats:
+        """`one_hot(label) - probabilities`. Its absolute value is the score."""
+        errors: Floats = (self.label[:, None] == np.arange(self.probabilities.shape[1])) - self.probabilities
+        return errors
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class LabelSets(Predictor):
+class LabelSets(Predictor[LabelCases]):
     """For a row of class probabilities, the labels that hold the true one with the stated confidence.
 
-    Probabilities are (n, K), in the order of `names`. Pass `groups=` if it was calibrated by group.
+    The default ordering is that of Thurin, Nadjahi and Boyer (arXiv:2501.18991). Probabilities are (n, K),
+    in the order of `names`. Pass `groups=` if it was calibrated by group.
     """
 
     ordering: LabelOrdering
+    """Gives each label of a row its value."""
     by_label: bool = False
-    """Each label is judged by its own class's threshold."""
+    """Each label is held to its own class's threshold."""
     allow_empty: bool = False
+    """Otherwise a set that would be empty gets the likeliest label."""
 
     def __repr__(self) -> str:
         return (
             f"LabelSets(method={self.method!r}, classes={len(self.names)}, confidence={self.confidence}, "
-            f"threshold_rows={self.order_statistics.rows.sum()})"
+            f"threshold_rows={self.threshold_rows})"
         )
 
     @property
@@ -39,13 +67,15 @@ class LabelSets(Predictor):
         self, probabilities: Any, confidence_level: float | None = None, *, groups: Any = None
     ) -> Bools:
         """Return the (n, K) mask of the labels in each row's set."""
-        matrix, thresholds = self._matrix(probabilities), self.thresholds(confidence_level)
-        codes = self._row_codes(groups, len(matrix))
+        matrix = self._matrix(probabilities)
+        keys = Keys.single(len(matrix)) if self.by_label else self._group_keys(groups, len(matrix))
 
         def on(rows: slice) -> Bools:
-            return self._sets(_checked(matrix[rows]), codes[rows], thresholds)
+            batch = _checked(matrix[rows])
+            cases = LabelCases(Keys(keys.names, keys.codes[rows]), batch, zeros_view((len(batch),), np.int32))
+            return self.assess(cases, confidence_level).sets
 
-        return in_batches(on, len(matrix), 2**18 // len(self.names))
+        return in_batches(on, len(matrix), _BATCH_NUMBERS // len(self.names))
 
     def contains(
         self,
@@ -56,78 +86,61 @@ class LabelSets(Predictor):
         groups: Any = None,
     ) -> Bools:
         """Return whether each row's set holds its label."""
-        return self.assess(self._cases(probabilities, labels, groups), confidence_level, Wanted()).covered
+        return self.assess(self._cases(probabilities, labels, groups), confidence_level).covered
 
     def p_value(self, probabilities: Any, labels: Iterable[Any], *, groups: Any = None) -> Floats:
         """Return the labels' conformal p-values. They take no account of an added top label."""
-        cases = self._cases(probabilities, labels, groups)
-        return self.order_statistics.p_values(self.values(cases), self.threshold_groups(cases))
+        return self.assess(self._cases(probabilities, labels, groups)).p_value
 
-    def values(self, cases: Cases) -> Floats:
-        assert cases.prediction is not None
-        assert cases.label is not None
-        return self.ordering.values(cases.prediction, np.arange(len(cases.label)), np.maximum(cases.label, 0))
-
-    def threshold_groups(self, cases: Cases) -> Ints:
-        return (
-            self.groups.codes(self.names)[cases.label]
-            if self.by_label and cases.label is not None
-            else cases.groups
-        )
-
-    def assess(self, cases: Cases, confidence: float | None, wanted: Wanted) -> Assessment:
-        assert cases.prediction is not None
-        thresholds, groups, rows = (
-            self.thresholds(confidence),
-            self.threshold_groups(cases),
-            len(cases.groups),
-        )
-        sets = self._sets(cases.prediction, cases.groups, thresholds)
-        if cases.label is None:
-            found = Assessment(np.zeros(rows, bool), np.zeros(rows, bool), groups)
-        else:
-            values = self.values(cases)
-            found = Assessment(
-                values <= thresholds[groups], sets[np.arange(rows), cases.label], groups, values
-            )
-            found.p_value = self.order_statistics.p_values(values, groups) if wanted.p_value else None
-        found.sets = sets
-        found.size = sets.sum(axis=1, dtype=np.float64) if wanted.size else None
-        return found
-
-    def _sets(self, probabilities: Floats, groups: Ints, thresholds: Floats) -> Bools:
-        if self.by_label:
-            thresholds = thresholds[self.groups.codes(self.names)]
-        elif self.groups.grouped:
-            thresholds = thresholds[groups, None]
-        sets = self.ordering.within(probabilities, thresholds)
-        if not self.allow_empty:
-            empty = np.flatnonzero(~sets.any(axis=1))
-            sets[empty, probabilities[empty].argmax(axis=1)] = True
-        return sets
+    def assess(self, cases: LabelCases, confidence: float | None = None) -> LabelAssessment:
+        return LabelAssessment(self, cases, confidence)
 
     def _matrix(self, probabilities: Any) -> Floats:
         return as_matrix(probabilities, "probabilities", self.names, ("", "p_"))
 
-    def _row_codes(self, groups: Any, rows: int) -> Ints:
-        return np.zeros(rows, np.int32) if self.by_label else self._codes(groups, rows)
-
-    def _cases(self, probabilities: Any, labels: Iterable[Any], groups: Any) -> Cases:
+    def _cases(self, probabilities: Any, labels: Iterable[Any], groups: Any) -> LabelCases:
         matrix = _checked(self._matrix(probabilities))
-        places = {as_name(name): place for place, name in enumerate(self.names)}
+        given = as_keys(labels, "labels", len(matrix))
+        places = {name: place for place, name in enumerate(as_text(self.names).to_pylist())}
         try:
-            label = np.array([places[as_name(value)] for value in labels], np.int32)
+            label = np.array([places[name] for name in given.names], np.int32)[given.codes]
         except KeyError as error:
             raise InputError(f"The label {error} is not one of the {len(self.names)} classes.") from None
-        if len(label) != len(matrix):
-            raise InputError(f"There are {len(matrix):,} rows, but {len(label):,} labels.")
-        return Cases(self._row_codes(groups, len(matrix)), prediction=matrix, label=label)
+        keys = Keys(self.names, label) if self.by_label else self._group_keys(groups, len(matrix))
+        return LabelCases(keys, matrix, label)
 
 
-def label_errors(probabilities: Floats, labels: Ints) -> Floats:
-    """Return `one_hot(label) - probabilities`. Its absolute value is the score."""
-    errors: Floats = (labels[:, None] == np.arange(probabilities.shape[1])) - probabilities
-    return errors
+class LabelAssessment(Assessment[LabelCases]):
+    predictor: LabelSets
+
+    @lazy
+    def value(self) -> Floats:
+        rows, labels = np.arange(len(self.cases)), np.maximum(self.cases.label, 0)
+        return self.predictor.ordering.values(self.cases.probabilities, rows, labels)
+
+    @lazy
+    def sets(self) -> Bools:
+        """The (n, K) mask of the labels in each row's set."""
+        predictor, probabilities = self.predictor, self.cases.probabilities
+        thresholds = predictor.thresholds(self.confidence)
+        if predictor.by_label:
+            thresholds = thresholds[predictor.groups.codes(predictor.names)]
+        elif predictor.groups.grouped:
+            thresholds = thresholds[self.group, None]
+        sets = predictor.ordering.within(probabilities, thresholds)
+        if not predictor.allow_empty:
+            empty = np.flatnonzero(~sets.any(axis=1))
+            sets[empty, probabilities[empty].argmax(axis=1)] = True
+        return sets
+
+    @lazy
+    def covered(self) -> Bools:
+        return self.sets[np.arange(len(self.cases)), self.cases.label]
+
+    @lazy
+    def size(self) -> Floats:
+        sizes: Floats = self.sets.sum(axis=1, dtype=np.float64)
+        return sizes
 
 
 def _checked(probabilities: Floats) -> Floats:

@@ -34,7 +34,7 @@ def run(job: DemoJob, run_job: RunJob) -> Result:
     calibrated = run_job("calibrate", {"data": str(history), "store": store})
     scored = run_job("score", {"data": str(new), "store": store, "out": str(folder / "scored")})
     evaluated = run_job("evaluate", {"data": str(new), "store": store})
-    region = Calibration.load(Store(store)).region
+    region = Calibration.load(Store(store)).predictor
     assert isinstance(region, Region)
     region_figure(region, mixture_residuals(2500, rng)).savefig(folder / "region.png", dpi=130)
     # A later demo in this folder continues the stream, as the monitor counts no row twice.

@@ -23,7 +23,7 @@ def run(job: ReportJob, session: Session) -> Result:
 
 def _review(store: Store, calibration: Calibration) -> Result:
     history = History.read(store, latest_windows(store) or Windows.parse("1d"))
-    return history.review().result(str(calibration.version), calibration.region.confidence)
+    return history.review().result(str(calibration.version), calibration.predictor.confidence)
 
 
 def write_page(out: str, title: str, result: Result, calibration: Calibration) -> str:
@@ -35,7 +35,7 @@ def write_page(out: str, title: str, result: Result, calibration: Calibration) -
     with reaching(out):
         if fs.isdir(path) or (not path.lower().endswith((".html", ".htm")) and fs.exists(path)):
             raise InputError(f"{out} exists, and is not an HTML file. Give --out a name such as report.html.")
-        region = calibration.region
+        region = calibration.predictor
         page = render(
             title, result, _facts(calibration), region_figure(region) if isinstance(region, Region) else None
         )
@@ -45,14 +45,14 @@ def write_page(out: str, title: str, result: Result, calibration: Calibration) -
 
 def _facts(calibration: Calibration) -> dict[str, Any]:
     facts, layout = calibration.facts, calibration.layout
-    days = [time_label(end)[:10] for end in facts["time_range"] or ()]
+    days = [time_label(end)[:10] for end in facts.time_range or ()]
     shown = {
         "Version": calibration.version,
-        "Method": facts["method"],
-        "Classes" if layout.task == "classification" else "Outputs": len(layout.names),
-        "Fit rows": facts["rows_fit"],
-        "Threshold rows": facts["rows_threshold"],
-        "Threshold blocks": facts["blocks_threshold"],
+        "Method": facts.method,
+        "Outputs" if layout.task.sizes_are_volumes else "Classes": len(layout.names),
+        "Fit rows": facts.rows_fit,
+        "Threshold rows": facts.rows_threshold,
+        "Threshold blocks": facts.blocks_threshold,
         "Grouped by": "label" if layout.group_by_label else layout.group,
         "Adapts to": ", ".join(layout.features),
         "Calibrated on": " to ".join(days),

@@ -1,24 +1,18 @@
 """How kernels are compiled: on first use, for one signature, and cached on disk."""
 
 import functools
+import hashlib
 from collections.abc import Callable
-from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
-from numba.core.sigutils import normalize_signature
+import numba.extending
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-class _Cache(FunctionCache):  # type: ignore[misc]
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        """Load a kernel without first importing all that numba can compile, a quarter of a short job."""
-        rtsys.initialize(context)
-        with suppress(OSError):  # The kernel is compiled instead.
-            return self._load_overload(signature, context)
+_OPTIONS = {"nogil": True, "error_model": "numpy"}
+_SHARED_SOURCES = (Path(__file__), Path(__file__).with_name("simd.py"))
 
 
 def kernel(*arguments: str) -> Callable[[Function], Function]:
@@ -30,13 +24,13 @@ def kernel(*arguments: str) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         @functools.cache
         def compiled() -> Any:
-            types, _ = normalize_signature(f"({', '.join(arguments)},)")
-            dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
-            with suppress(RuntimeError):  # A read-only install with no writable home has nowhere to cache.
-                dispatcher._cache = _Cache(function)
-            dispatcher.compile(tuple(t.copy(readonly=True) if hasattr(t, "layout") else t for t in types))
-            dispatcher.disable_compile()
-            return dispatcher
+            # numba names a cached kernel after the function, and watches only the function's own file.
+            function.__qualname__ = f"{function.__name__}_{_digest_of_parts(function)}"
+            signatures = [tuple(map(_numba_type, arguments))]
+            try:
+                return numba.njit(signatures, cache=True, **_OPTIONS)(function)
+            except RuntimeError:  # A read-only install with no writable home has nowhere to cache.
+                return numba.njit(signatures, **_OPTIONS)(function)
 
         @functools.wraps(function)
         def call(*values: Any) -> Any:
@@ -50,3 +44,25 @@ def kernel(*arguments: str) -> Callable[[Function], Function]:
 def inlined(function: Function) -> Function:
     """Mark a part of a kernel."""
     return cast(Function, numba.njit(forceinline=True, error_model="numpy")(function))
+
+
+def _numba_type(text: str) -> Any:
+    """Read a type such as `f8` or `f4[:, ::1]`. An array is read-only, which a writable one converts to."""
+    element, _, axes = text.partition("[")
+    if not axes:
+        return getattr(numba, element)
+    layout = "A"
+    if "::1" in axes:
+        layout = "C" if axes.endswith("::1]") else "F"
+    return numba.types.Array(getattr(numba, element), axes.count(",") + 1, layout, readonly=True)
+
+
+def _digest_of_parts(function: Callable[..., Any]) -> str:
+    """Digest every file that holds a part which the kernel may inline."""
+    sources, unvisited = set(_SHARED_SOURCES), [function]
+    while unvisited:
+        for value in list(unvisited.pop().__globals__.values()):
+            if numba.extending.is_jitted(value) and Path(value.py_func.__code__.co_filename) not in sources:
+                sources.add(Path(value.py_func.__code__.co_filename))
+                unvisited.append(value.py_func)
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()[:12]

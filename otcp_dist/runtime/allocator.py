@@ -1,4 +1,8 @@
-"""Keep the memory of one batch for the next."""
+"""Keep the memory of one batch for the next.
+
+This changes the whole process, so only the `otcp` command and its own workers ask for it. Other Dask workers
+can, with `dask worker --preload otcp_dist.runtime.allocator`.
+"""
 
 import ctypes
 import sys
@@ -20,3 +24,8 @@ def reuse_freed_memory() -> None:
             library = ctypes.CDLL(None)
             library.mallopt(_MMAP_THRESHOLD, 32 << 20)
             library.mallopt(_TRIM_THRESHOLD, 64 << 20)
+
+
+def dask_setup(worker: object) -> None:
+    """Dask calls this in each worker that preloads the module."""
+    reuse_freed_memory()

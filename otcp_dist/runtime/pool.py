@@ -1,5 +1,6 @@
 """Where tasks run: Dask's threads, a local Dask cluster, or any other. All run the same graphs."""
 
+import itertools
 import logging
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -11,7 +12,7 @@ from typing import Any, TypeVar
 from otcp_dist.conformal.batches import cores
 from otcp_dist.errors import OtcpError
 from otcp_dist.files import without_credentials
-from otcp_dist.runtime.allocator import reuse_freed_memory
+from otcp_dist.runtime import allocator
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -30,7 +31,6 @@ class Pool:
     ) -> None:
         self.workers, self.scheduler, self._on_progress = workers, scheduler, on_progress
         self._cleanup = ExitStack()
-        reuse_freed_memory()
 
     def close(self) -> None:
         self._cleanup.close()
@@ -44,7 +44,7 @@ class Pool:
         items = list(items)
         if self._runs_here(items):
             return [function(item) for item in items]
-        return list(self._compute(_tasks(function, items), items))
+        return list(self._compute(self._tasks(function, items), items))
 
     def fold(
         self,
@@ -58,7 +58,7 @@ class Pool:
             return reduce(merge, map(function, items))
         import dask
 
-        tasks, merge_all = _tasks(function, items), dask.delayed(_Opaque(merge).over, traverse=False)
+        tasks, merge_all = self._tasks(function, items), dask.delayed(_Opaque(merge).over, traverse=False)
         while len(tasks) > 1:
             tasks = [merge_all(*tasks[at : at + _FAN_IN]) for at in range(0, len(tasks), _FAN_IN)]
         merged: Value = self._compute(tasks, items)[0]
@@ -78,13 +78,28 @@ class Pool:
         elif _holds_dask(items[0]):
             options = {}  # The caller's own Dask settings apply: the partitions may live on a cluster.
         else:
-            options |= {"pool": self._threads, "callbacks": [(None, None, None, self._report, None)]}
+            options |= {"pool": self._threads}
         results: Sequence[Any] = dask.compute(*tasks, optimize_graph=False, traverse=False, **options)
         return results
 
-    def _report(self, key: Any, result: Any, graph: Any, state: dict[str, Any], worker: Any) -> None:
-        done = len(state["finished"])
-        self._on_progress(done, done + sum(len(state[kind]) for kind in ("ready", "waiting", "running")))
+    def _tasks(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        import dask
+
+        if not (self.workers or self.scheduler or _holds_dask(items[0])):
+            function = self._reporting(function, len(items))
+        # As one node of the graph, the function and all that it holds reach each worker once.
+        shared, call = dask.delayed(_Opaque(function), traverse=False), dask.delayed(_call)
+        return [call(shared, item if _holds_dask(item) else _Opaque(item)) for item in items]
+
+    def _reporting(self, function: Callable[[Item], Value], total: int) -> Callable[[Item], Value]:
+        done = itertools.count(1)
+
+        def call_and_report(item: Item) -> Value:
+            value = function(item)
+            self._on_progress(next(done), total)
+            return value
+
+        return call_and_report
 
     @cached_property
     def _threads(self) -> ThreadPoolExecutor:
@@ -106,6 +121,7 @@ class Pool:
                 dashboard_address="127.0.0.1:0",
                 scheduler_kwargs={"dashboard": False},
                 memory_limit=0,
+                preload=[allocator.__name__],
                 silence_logs=logging.CRITICAL,
             )
             return self._cleanup.enter_context(
@@ -138,16 +154,7 @@ class _Opaque:
 
 
 def _call(function: _Opaque, item: Any) -> Any:
-    reuse_freed_memory()
     return function.value(item.value if isinstance(item, _Opaque) else item)
-
-
-def _tasks(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    import dask
-
-    # As one node of the graph, the function and all that it holds reach each worker once.
-    shared, call = dask.delayed(_Opaque(function), traverse=False), dask.delayed(_call)
-    return [call(shared, item if _holds_dask(item) else _Opaque(item)) for item in items]
 
 
 def _holds_dask(item: Any) -> bool:

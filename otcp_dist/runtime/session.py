@@ -1,6 +1,6 @@
 """One run of a job: its pool, and whoever watches its stages."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -43,6 +43,9 @@ class Session:
         **kwargs: Arguments.kwargs,
     ) -> Value:
         return self.watcher.stage(name, partial(function, *args, **kwargs))
+
+    def map(self, function: Callable[[Any], Value], items: Iterable[Any]) -> list[Value]:
+        return self.pool.map(function, items)
 
 
 @contextmanager

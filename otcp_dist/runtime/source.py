@@ -10,8 +10,10 @@ from otcp_dist.arrays import Bools
 from otcp_dist.runtime.pool import Pool
 from otcp_dist.tables.partition import Partition
 from otcp_dist.tables.table import Table, open_table
-from otcp_dist.tasks.layout import Layout, resolve_layout
-from otcp_dist.tasks.rows import Rows, read_rows
+from otcp_dist.tasks.binding import bind_layout, resolve_layout
+from otcp_dist.tasks.layout import Layout
+from otcp_dist.tasks.reading import read_rows
+from otcp_dist.tasks.rows import Rows
 
 Value = TypeVar("Value")
 
@@ -26,7 +28,9 @@ class Source:
     def open(cls, job: Any, pool: Pool, layout: Layout | None = None) -> Self:
         """Open `job.data`, and find its layout or bind a stored one to it."""
         table = open_table(job.data, job, pool.map)
-        return cls(table, resolve_layout(table, job, pool.map) if layout is None else layout.bind(table, job))
+        if layout is None:
+            return cls(table, resolve_layout(table, job, pool.map))
+        return cls(table, bind_layout(layout, table, job))
 
     @classmethod
     def of_rows(cls, rows: Rows, layout: Layout) -> Self:
@@ -76,7 +80,7 @@ def _fold_part(
     def batches() -> Iterator[Rows]:
         for rows in [part] if isinstance(part, Rows) else read_rows(part, layout):
             for keep in filters:
-                rows = kept(rows, keep(rows))
+                rows = rows.where(keep(rows))
             if len(rows) or rows.skipped:
                 yield rows
 
@@ -87,8 +91,3 @@ def _merge_present(
     merge: Callable[[Value, Value], Value], first: Value | None, second: Value | None
 ) -> Value | None:
     return second if first is None else first if second is None else merge(first, second)
-
-
-def kept(rows: Rows, mask: Bools) -> Rows:
-    """Like `rows.take`, with no copy if all rows stay."""
-    return rows if mask.all() else rows.take(mask)

@@ -4,7 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from otcp_dist.settings.base import Confidence, Settings
+from otcp_dist.settings.base import Confidence
+from otcp_dist.settings.labels import LabelFit
+from otcp_dist.settings.regression import RegionFit
 
 Method = Literal["otcp", "density", "ellipsoid", "box", "lac", "aps", "auto"]
 
@@ -13,7 +15,7 @@ MAX_SOLVE_CELLS = 2**26
 """The largest cost matrix. An exact solve of that size needs about 4 GB."""
 
 
-class FitSettings(Settings):
+class FitSettings(LabelFit, RegionFit):
     confidence: Confidence = Field(0.9, description="The share of rows to cover.")
     method: Method = Field("otcp", description="How scores are ordered; auto picks the smallest on fit rows.")
     solver: Literal["exact", "sinkhorn"] = Field("exact", description="The transport solver.")
@@ -27,12 +29,6 @@ class FitSettings(Settings):
     grid_size: int | None = Field(None, ge=4, le=16_384, description="Points in the reference grid.")
     max_iterations: int | None = Field(None, ge=1, description="Fail if a solve needs more iterations.")
     seed: int = Field(0, ge=0, lt=2**63, description="Decides the split, the chunks and the grid.")
-    reference: Literal["ball", "simplex"] | None = Field(
-        None, description="For ready scores: ball if signed, simplex if lower is better."
-    )
-    adapt_method: Literal["scale", "neighbors"] = Field("scale", description="How regions follow --adapt.")
-    neighbors: int = Field(100, ge=8, le=2048, description="Fit rows in each local problem.")
-    allow_empty: bool = Field(False, description="Leave a label set empty, not add the top label.")
 
     def cells(self, outputs: int) -> int:
         """The grid's size. Smoothing interpolates between points, so it needs fewer."""

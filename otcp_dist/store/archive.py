@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from otcp_dist.arrays import Array
-from otcp_dist.errors import InputError
 from otcp_dist.files import open_location, reaching, read_files, write_atomically, write_files
 from otcp_dist.store.journal import damaged, parse_object, to_json
+from otcp_dist.store.schema import FORMAT
+from otcp_dist.store.upgrade import check_format
 
-FORMAT = 1
 MANIFEST = ".manifest.json"
 _ROOT = "zarr.json"
 
@@ -50,7 +50,7 @@ def decode(files: Mapping[str, bytes]) -> tuple[dict[str, Array], dict[str, Any]
     store = zarr.storage.MemoryStore({name: Buffer.from_bytes(data) for name, data in files.items()})
     group = zarr.open_group(store, mode="r", zarr_format=3)
     arrays = {name: np.asarray(array[...]) for name, array in group.arrays()}
-    return arrays, {key: value for key, value in group.attrs.items() if key != "format"}
+    return arrays, dict(group.attrs)
 
 
 def write(url: str, files: Mapping[str, bytes]) -> None:
@@ -74,7 +74,7 @@ def read(url: str) -> dict[str, bytes] | None:
     # The format comes first, so that another release's version is not reported as damage.
     attributes = parse_object(f"{url}/{_ROOT}", found[_ROOT], "attributes")["attributes"]
     if isinstance(attributes, dict):
-        _check_format(f"{url}/{_ROOT}", attributes.get("format", FORMAT))
+        check_format(f"{url}/{_ROOT}", attributes.get("format", FORMAT))
     return {name: _verified(f"{url}/{name}", data, sums[name]) for name, data in found.items()}
 
 
@@ -89,18 +89,11 @@ def delete(url: str) -> None:
 
 def _parse_manifest(url: str, data: bytes) -> dict[str, str]:
     manifest = parse_object(url, data, "format")
-    _check_format(url, manifest["format"])
+    check_format(url, manifest["format"])
     sums = manifest.get("sha256")
     if not isinstance(sums, dict) or _ROOT not in sums or any(".." in name for name in sums):
         raise damaged(url, "has been altered")
     return sums
-
-
-def _check_format(url: str, number: Any) -> None:
-    if number != FORMAT:
-        raise InputError(
-            f"{url} has store format {number!r}, and this release reads format {FORMAT}. Upgrade otcp-dist."
-        )
 
 
 def _verified(url: str, data: bytes | None, digest: str) -> bytes:

@@ -11,7 +11,7 @@ from typing import Any
 from otcp_dist.arrays import Array
 from otcp_dist.errors import InputError, OtcpError
 from otcp_dist.files import absolute, list_names, open_location, reaching
-from otcp_dist.store import archive
+from otcp_dist.store import archive, codec
 from otcp_dist.store.journal import Entry, Journal, damaged
 from otcp_dist.store.promotions import Promotions, VersionInfo
 
@@ -24,6 +24,7 @@ class Stored:
     version: str
     arrays: dict[str, Array]
     attributes: dict[str, Any]
+    format: int
 
 
 def version_name(version: str | int) -> str:
@@ -83,7 +84,9 @@ class Store:
         if (files := archive.read(url)) is None:
             self._find(self._promotions(), name)
             raise damaged(url + archive.MANIFEST, "is missing")
-        return Stored(name, *archive.decode(files))
+        arrays, attributes = archive.decode(files)
+        number = attributes.pop("format")
+        return Stored(name, arrays, attributes, number)
 
     def current(self) -> str | None:
         """Return the current version, or None if there is none yet."""
@@ -110,7 +113,7 @@ class Store:
             self._find(promotions, name)
             if replacing is not None and promotions.current != replacing:
                 raise OtcpError(
-                    f"{promotions.current} replaced {replacing} while {name} was judged. Try again."
+                    f"{promotions.current} replaced {replacing} while {name} was at the gate. Try again."
                 )
             return _entry("promote", [name], name, reason)
 
@@ -168,7 +171,8 @@ class Store:
                 archive.delete(self.location("versions", name))
 
     def _is_abandoned(self, version: str) -> bool:
-        [claim] = self._claims.read([int(version[1:]) - 1])
+        index = int(version[1:]) - 1
+        claim = codec.decode(self._claims.read([index])[0], "claim", self._claims.location(index))
         return datetime.now(UTC) - datetime.fromisoformat(claim["time"]) > _ABANDONED_AFTER
 
     def _decide(self, decide: Callable[[Promotions], Entry]) -> Entry:
@@ -184,6 +188,9 @@ class Store:
     def _promotions(self, length: int | None = None) -> Promotions:
         if not (entries := self._log.entries() if length is None else self._log.read(range(length))):
             raise self._nothing_here()
+        entries = [
+            codec.decode(entry, "log_entry", self._log.location(at)) for at, entry in enumerate(entries)
+        ]
         try:
             return Promotions.replay(entries)
         except (KeyError, TypeError):

@@ -86,39 +86,3 @@ def decoded(array: pa.Array) -> pa.Array:
 def blanked(array: pa.Array, where: pa.Array) -> pa.Array:
     """Return the array with nulls wherever the mask is true."""
     return pc.if_else(where, pa.nulls(1, array.type)[0], array)
-
-
-def as_text(array: pa.Array) -> pa.Array:
-    """Spell any column as strings, so that 1, 1.0 and "1" agree. NaN and blank text become null.
-
-    >>> as_text(pa.array([1.0, 2.5, float("nan"), 1e15])).to_pylist()
-    ['1', '2.5', None, '1000000000000000']
-    >>> as_text(pa.array([" 1.0", "007", "", "True"])).to_pylist()
-    ['1', '007', None, 'true']
-    """
-    array = decoded(array)
-    if pa.types.is_floating(array.type):
-        return _floats_as_text(array)
-    if not (is_text(array.type) or pa.types.is_decimal(array.type)):
-        return array.cast(pa.string())
-    text = pc.utf8_normalize(pc.utf8_trim_whitespace(array.cast(pa.string())), "NFC")
-    text = pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
-    text = pc.if_else(pc.match_substring_regex(text, "^(?i:true|false)$"), pc.ascii_lower(text), text)
-    return blanked(text, pc.match_like(text, ""))
-
-
-def _floats_as_text(array: pa.Array) -> pa.Array:
-    values = to_numpy(array).astype(np.float64)
-    whole = (values == np.trunc(values)) & (np.abs(values) < 2.0**63)
-    integers = from_numpy(np.where(whole, values, 0).astype(np.int64), whole)
-    text = pc.coalesce(integers.cast(pa.string()), array.cast(pa.string()))
-    return blanked(text, from_numpy(np.isnan(values)))
-
-
-def distinct_text(array: pa.Array) -> tuple[pa.Array, Ints]:
-    """Return `as_text` of the column's distinct values, and each row's index into them.
-
-    Values that are spelled alike, such as "1" and "1.0", may have an entry each.
-    """
-    encoded = pc.dictionary_encode(decoded(array), null_encoding="encode")
-    return as_text(encoded.dictionary), to_numpy(encoded.indices)

@@ -20,8 +20,8 @@ import pyarrow as pa
 from otcp_dist.arrays import Floats
 from otcp_dist.errors import InputError
 from otcp_dist.files import absolute, open_location
+from otcp_dist.keys import as_text
 from otcp_dist.settings.columns import ColumnSettings
-from otcp_dist.tables.arrow import as_text
 from otcp_dist.tables.formats.memory import to_column
 from otcp_dist.tables.names import Columns, listing
 from otcp_dist.tables.table import Table

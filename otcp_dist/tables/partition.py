@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from otcp_dist.errors import InputError
-from otcp_dist.tables.arrow import as_text, decoded, from_numpy, is_text, repeated, to_numpy
+from otcp_dist.keys import as_text
+from otcp_dist.tables.arrow import decoded, from_numpy, is_text, repeated, to_numpy
 from otcp_dist.tables.listing import File
 from otcp_dist.tables.names import Columns
 

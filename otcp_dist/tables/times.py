@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from otcp_dist.arrays import Array, Ints
 from otcp_dist.errors import InputError
-from otcp_dist.tables.arrow import as_text, decoded, from_numpy, from_strings, is_text, to_numpy
+from otcp_dist.keys import as_text
+from otcp_dist.tables.arrow import decoded, from_numpy, from_strings, is_text, to_numpy
 from otcp_dist.tables.values import Values, flags, without_missing
 
 _MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}

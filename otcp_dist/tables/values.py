@@ -1,7 +1,8 @@
 """Turning a batch's columns into numbers, labels and keys, and finding the rows that will not turn."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -9,11 +10,10 @@ import pyarrow.compute as pc
 
 from otcp_dist.arrays import Array, Bools, Ints
 from otcp_dist.errors import InputError
+from otcp_dist.keys import Keys, distinct_text
 from otcp_dist.tables.arrow import (
     blanked,
     decoded,
-    distinct_text,
-    from_numpy,
     from_strings,
     is_text,
     to_numpy,
@@ -23,8 +23,6 @@ from otcp_dist.tables.partition import Batch, Spelling
 
 MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"})
 """What stands for no value in a column of text, in any letter case."""
-NO_VALUE = "(missing)"
-"""The group or block of a row that has none."""
 
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
 _PENDING, _UNKNOWN = -1, -2
@@ -104,7 +102,8 @@ class Values:
 
     def labels(self, name: str, classes: Sequence[str]) -> Ints:
         """Return each row's index into the classes, or -1 where the label is missing."""
-        texts, codes = self._distinct(name)
+        with self._as_text(name):
+            texts, codes = distinct_text(self.column(name))
         exact = {label: index for index, label in enumerate(classes)}
         found = [_PENDING if text is None else exact.get(text, _UNKNOWN) for text in texts.to_pylist()]
         if _UNKNOWN in found:
@@ -119,26 +118,21 @@ class Values:
         )
         return labels
 
-    def keys(self, name: str) -> pa.Array:
-        """Return a column as strings, with no nulls."""
-        texts, codes = self._distinct_keys(name)
-        return texts.take(from_numpy(codes))
+    def keys(self, name: str) -> Keys:
+        """Return a column of groups, blocks or model versions."""
+        with self._as_text(name):
+            return Keys.of(self.column(name))
 
     def hashes(self, name: str) -> Ints:
         """Return a hash of each row's key that is the same in every process."""
-        texts, codes = self._distinct_keys(name)
-        digests = (
-            hashlib.blake2b(key, digest_size=8).digest() for key in texts.cast(pa.binary()).to_pylist()
-        )
-        return np.frombuffer(b"".join(digests), dtype="<u8")[codes]
+        keys = self.keys(name)
+        digests = (hashlib.blake2b(key.encode(), digest_size=8).digest() for key in keys.names)
+        return np.frombuffer(b"".join(digests), dtype="<u8")[keys.codes]
 
-    def _distinct_keys(self, name: str) -> tuple[pa.Array, Ints]:
-        texts, codes = self._distinct(name)
-        return pc.coalesce(texts, from_strings([NO_VALUE])[0]), codes
-
-    def _distinct(self, name: str) -> tuple[pa.Array, Ints]:
+    @contextmanager
+    def _as_text(self, name: str) -> Iterator[None]:
         try:
-            return distinct_text(self.column(name))
+            yield
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             kind = self.column(name).type
             raise InputError(f"{self.batch.piece.name}: {name} holds {kind}. Convert it to text.") from None

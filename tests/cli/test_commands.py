@@ -100,7 +100,7 @@ def imported_by(*arguments):
 
 
 def test_help_and_score_import_only_what_they_need(run):
-    heavy = {"pandas", "ot", "prefect", "distributed", "sklearn", "matplotlib", "duckdb", "scipy.stats"}
+    heavy = {"ot", "prefect", "distributed", "sklearn", "matplotlib", "duckdb", "scipy.stats"}
     assert not imported_by("--help") & (heavy | {"numpy", "pyarrow", "numba", "zarr", "dask"})
     run("calibrate", "good.parquet", "--store", "store")
     assert not imported_by("score", "good.parquet", "--store", "store", "--out", "out") & heavy

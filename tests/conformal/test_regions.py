@@ -54,11 +54,11 @@ def test_mean_coverage_over_many_tiny_calibrations_is_exact(rng, method):
 
 @pytest.mark.parametrize("method", METHODS[:4])
 def test_nothing_fitted_depends_on_a_threshold_row(rng, method):
-    from otcp_dist.jobs.calibrate.split import keys
+    from otcp_dist.runtime.hashing import hashed
 
     scores, probe = skewed(rng, 1000, 2), skewed(rng, 500, 2)
     changed = scores.copy()
-    changed[np.argsort(keys(np.arange(1000), 0))[500:]] *= 7
+    changed[np.argsort(hashed(np.arange(1000), 0))[500:]] *= 7
     first, second = fit_region(scores, method=method), fit_region(changed, method=method)
     np.testing.assert_array_equal(first.shape.values(probe), second.shape.values(probe))
     assert second.thresholds() > first.thresholds()

@@ -39,7 +39,7 @@ def test_a_version_comes_back_as_it_was_written(anywhere):
 def test_xarray_opens_a_version(tmp_path):
     Store(tmp_path).publish(ARRAYS, {"names": ["a"]})
     dataset = xarray.open_zarr(tmp_path / "default/versions/v1")
-    assert dataset.attrs == {"names": ["a"], "format": 1}
+    assert dataset.attrs == {"names": ["a"], "format": 2}
     for name, array in ARRAYS.items():
         np.testing.assert_array_equal(dataset[name].values, array)
 
@@ -167,5 +167,5 @@ def test_an_unknown_format_names_both_numbers(store, file):
     content = json.loads(path.read_text())
     content.get("attributes", content)["format"] = 99
     path.write_text(json.dumps(content))
-    with pytest.raises(InputError, match="format 99, and this release reads format 1"):
+    with pytest.raises(InputError, match="format 99, and this release reads format 2"):
         store.read()

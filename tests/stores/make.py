@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import otcp_dist
-from otcp_dist.store.archive import FORMAT
+from otcp_dist.store.schema import FORMAT
 from tests.helpers import regression_table
 
 KINDS = {

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 import otcp_dist
-from otcp_dist.store.archive import FORMAT
+from otcp_dist.store.schema import FORMAT
 from tests.helpers import write
 from tests.streams import DAY, START, label_table, stream
 

@@ -8,9 +8,11 @@ import pytest
 
 from otcp_dist.errors import InputError
 from otcp_dist.settings.columns import CalibrationColumns
+from otcp_dist.store import codec
 from otcp_dist.tables.table import open_table
-from otcp_dist.tasks.layout import Layout, resolve_layout
-from otcp_dist.tasks.rows import Rows, read_rows
+from otcp_dist.tasks.binding import bind_layout, resolve_layout
+from otcp_dist.tasks.reading import read_rows
+from otcp_dist.tasks.rows import Rows
 
 
 def read(data, stored=None, **flags):
@@ -20,7 +22,7 @@ def read(data, stored=None, **flags):
     if stored is None:
         layout = resolve_layout(table, settings)
     else:
-        layout = Layout.from_json(stored.to_json()).bind(table, settings)
+        layout = bind_layout(codec.decode(codec.encode(stored, "layout"), "layout", "store"), table, settings)
     partitions, layout = pickle.loads(pickle.dumps((table.partitions, layout)))
     return layout, Rows.concat([rows for partition in partitions for rows in read_rows(partition, layout)])
 

@@ -14,6 +14,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
+from otcp_dist.store import codec
 from tests.tables.reading import read, refusal
 
 FRAME = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 4)), columns=["x_1", "x_2", "y_a", "y_b"])
@@ -36,11 +37,13 @@ def test_a_model_file_predicts_and_only_its_fingerprint_is_kept(tmp_path, name, 
     model = LinearRegression().fit(features, Y)
     path = saved(model, tmp_path / name)
     layout, rows = read(FRAME, model=path, features="x_*", adapt="pred_*")
-    assert_allclose(rows.scores, Y - model.predict(features))
-    assert_array_equal(rows.features, rows.prediction)
-    assert name not in json.dumps(layout.to_json())
+    assert_allclose(rows.cases.scores, Y - model.predict(features))
+    assert_array_equal(rows.cases.features, rows.cases.prediction)
+    assert name not in json.dumps(codec.encode(layout, "layout"))
     for flags in ({}, {"features": "x_*"}):
-        assert_allclose(read(X.iloc[:, ::-1], layout, model=path, **flags)[1].prediction, rows.prediction)
+        assert_allclose(
+            read(X.iloc[:, ::-1], layout, model=path, **flags)[1].cases.prediction, rows.cases.prediction
+        )
 
 
 def test_another_model_or_none_is_refused(tmp_path):
@@ -54,7 +57,7 @@ def test_another_model_or_none_is_refused(tmp_path):
 @pytest.mark.parametrize(("name", "expected"), [("NEIGHBORS", NEIGHBORS.predict(X)), ("doubled", 2 * X)])
 def test_an_attribute_of_a_module(name, expected):
     layout, _ = read(FRAME, model=f"{__name__}:{name}", features="x_1,x_2")
-    assert_allclose(read(X, layout, model=f"{__name__}:{name}")[1].prediction, expected)
+    assert_allclose(read(X, layout, model=f"{__name__}:{name}")[1].cases.prediction, expected)
 
 
 def test_a_pipeline_classifies_a_csv_file(tmp_path):
@@ -65,7 +68,7 @@ def test_a_pipeline_classifies_a_csv_file(tmp_path):
     features.assign(label=label).to_csv(tmp_path / "data.csv", sep=";", decimal=",")
     layout, rows = read(tmp_path / "data.csv", model=saved(model, tmp_path / "model.joblib"))
     assert layout.names == ("down", "up")
-    assert_allclose(rows.prediction, model.predict_proba(features))
+    assert_allclose(rows.cases.probabilities, model.predict_proba(features))
 
 
 def test_mistakes_are_named(tmp_path):

@@ -119,5 +119,5 @@ def test_on_s3(minio):
     write(interrupted, 1, value=7)
     assert len(read(url)[1]) == 6
     run(url, "second", 2, value=1)
-    assert read(url)[1].scores.ravel().tolist() == [1, 1, 7, 7]
+    assert read(url)[1].cases.scores.ravel().tolist() == [1, 1, 7, 7]
     assert len(fsspec.filesystem("s3").find(url)) == 3

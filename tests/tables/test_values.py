@@ -36,7 +36,7 @@ def test_a_bad_row_is_located_or_skipped(tmp_path, column, value, words):
     _, rows = read(tmp_path, skip_invalid=True)
     assert rows.skipped == 1
     assert_array_equal(rows.position, frame.index.drop(18_203))
-    assert_array_equal(rows.scores, residuals(frame.drop(18_203)))
+    assert_array_equal(rows.cases.scores, residuals(frame.drop(18_203)))
 
 
 def test_one_missing_true_value_makes_the_row_pending():
@@ -44,7 +44,7 @@ def test_one_missing_true_value_makes_the_row_pending():
     frame.loc[3, "y_b"] = None
     _, rows = read(frame)
     assert np.flatnonzero(~rows.known).tolist() == [3]
-    assert rows.scores[3].tolist() == [0, 0]
+    assert rows.cases.scores[3].tolist() == [0, 0]
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_any_numeric_type_is_subtracted_in_float64(kind):
     def column(*values):
         return pa.array([Decimal(value) for value in values]).cast(pa.string()).cast(kind)
 
-    assert read({"y": column(1, 200), "pred": column(3, 100)})[1].scores.tolist() == [[-2], [100]]
+    assert read({"y": column(1, 200), "pred": column(3, 100)})[1].cases.scores.tolist() == [[-2], [100]]
 
 
 def test_extreme_magnitudes_pass_unless_the_difference_overflows():
@@ -74,7 +74,7 @@ def test_extreme_magnitudes_pass_unless_the_difference_overflows():
 def test_bad_labels_and_probabilities(row, words):
     frame = pd.DataFrame([("dog", 0.33, 0.66), row], columns=["label", "p_cat", "p_dog"])
     assert f"row 2: {words}" in refusal(frame)
-    assert read(frame, skip_invalid=True)[1].label.tolist() == [1]
+    assert read(frame, skip_invalid=True)[1].cases.label.tolist() == [1]
 
 
 def test_a_label_must_be_one_value():
@@ -83,7 +83,7 @@ def test_a_label_must_be_one_value():
 
 def test_features_may_have_gaps_but_not_words():
     data = {"s": [1, 2], "x": [None, 2], "site": ["a", "b"], "when": [datetime.date(2024, 1, 1)] * 2}
-    assert_array_equal(read(data, adapt="x")[1].features, [[np.nan], [2]])
+    assert_array_equal(read(data, adapt="x")[1].cases.features, [[np.nan], [2]])
     assert "encode the column" in refusal(data, adapt="site")
     assert "when holds date32[day], not numbers" in refusal(data, adapt="when")
 

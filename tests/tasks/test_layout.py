@@ -14,10 +14,10 @@ PETS = {"label": ["cat", "dog", None], "p_cat": [0.7, 0.2, 0.5], "p_dog": [0.3, 
 def test_outputs_pair_by_name_not_position():
     frame = regression()
     layout, rows = read(frame[["pred_b", "y_a", "id", "pred_a", "y_b"]])
-    assert (layout.task, layout.names, layout.id, layout.time) == ("regression", ("a", "b"), "id", None)
-    assert_array_equal(rows.scores, residuals(frame))
-    assert rows.scores.flags.f_contiguous
-    assert rows.take(np.array([3, 1])).scores.flags.f_contiguous
+    assert (layout.task.name, layout.names, layout.id, layout.time) == ("regression", ("a", "b"), "id", None)
+    assert_array_equal(rows.cases.scores, residuals(frame))
+    assert rows.cases.scores.flags.f_contiguous
+    assert rows.take(np.array([3, 1])).cases.scores.flags.f_contiguous
 
 
 @pytest.mark.parametrize(
@@ -35,16 +35,16 @@ def test_other_names_are_found_and_remembered(columns, flags):
     renamed = frame.set_axis([*columns, "id"], axis=1)
     layout, rows = read(renamed, **flags)
     assert layout.names == ("a", "b")
-    assert_array_equal(rows.scores, residuals(frame))
+    assert_array_equal(rows.cases.scores, residuals(frame))
     for later in (renamed.iloc[:, ::-1], frame.iloc[:, ::-1]):
-        assert_array_equal(read(later, layout)[1].scores, rows.scores)
+        assert_array_equal(read(later, layout)[1].cases.scores, rows.cases.scores)
 
 
 def test_predictions_alone_are_pending():
     frame = regression()
     layout, rows = read(frame[["pred_b", "pred_a"]], read(frame)[0])
     assert not layout.has_truth
-    assert rows.scores is None
+    assert not rows.known.any()
     assert not rows.known.any()
     assert rows.id.to_pylist() == list(range(40))
 
@@ -100,15 +100,15 @@ def test_limits_are_stated(data, flags, words):
 @pytest.mark.parametrize("columns", [("p_0", "p_1"), ("p_0.0", "p_1.0"), ("p_False", "p_True")])
 def test_spellings_of_a_label_agree(labels, columns):
     _, rows = read({"label": labels, columns[0]: PETS["p_cat"], columns[1]: PETS["p_dog"]})
-    assert rows.label.tolist() == [0, 1, -1]
+    assert rows.cases.label.tolist() == [0, 1, -1]
     assert rows.known.tolist() == [True, True, False]
 
 
 def test_classes_may_differ_in_case_alone_or_be_called_none():
     data = {"label": ["a", "A", "None"], "p_A": [0.2] * 3, "p_a": [0.3] * 3, "p_None": [0.5] * 3}
     layout, rows = read(data)
-    assert rows.label.tolist() == [1, 0, 2]
-    assert read(data, layout)[1].prediction[0].tolist() == [0.2, 0.3, 0.5]
+    assert rows.cases.label.tolist() == [1, 0, 2]
+    assert read(data, layout)[1].cases.probabilities[0].tolist() == [0.2, 0.3, 0.5]
 
 
 def test_two_classes_may_share_one_column():
@@ -116,25 +116,25 @@ def test_two_classes_may_share_one_column():
     one = {"label": PETS["label"], "p_dog": PETS["p_dog"]}
     for layout, same in (read(one), read(one, both), read(PETS, read(one)[0])):
         assert layout.names == ("cat", "dog")
-        np.testing.assert_allclose(same.prediction, rows.prediction)
-        assert_array_equal(same.label, rows.label)
+        np.testing.assert_allclose(same.cases.probabilities, rows.cases.probabilities)
+        assert_array_equal(same.cases.label, rows.cases.label)
 
 
 def test_a_lone_probability_is_that_of_one_or_else_needs_a_name():
     layout, rows = read({"churn": [1, 0], "risk": [0.75, 0.5]}, label="churn", probability="risk")
-    assert (layout.names, rows.prediction[0].tolist()) == (("0", "1"), [0.25, 0.75])
+    assert (layout.names, rows.cases.probabilities[0].tolist()) == (("0", "1"), [0.25, 0.75])
     assert "column p_CLASS" in refusal({"label": ["cat", "dog"], "risk": [0.7, 0.5]}, probability="risk")
 
 
 def test_group_label_means_each_class():
     layout, rows = read(PETS, group="label")
-    assert (layout.group_by_label, layout.group, rows.group) == (True, None, None)
+    assert (layout.group_by_label, layout.group, rows.cases.group.names) == (True, None, layout.names)
 
 
 def test_keys_agree_across_types():
     kinds = ([1, 2, None], [1.0, 2.0, np.nan], ["1", "2.0", ""], pa.array([1, 2, None]).dictionary_encode())
     readings = [read({"s": [1, 2, 3], "site": sites}, group="site", block="site")[1] for sites in kinds]
     for rows in readings:
-        assert rows.group.to_pylist() == ["1", "2", "(missing)"]
+        assert rows.cases.group.to_arrow().to_pylist() == ["1", "2", "(missing)"]
         assert_array_equal(rows.block, readings[0].block)
     assert len(set(readings[0].block)) == 3

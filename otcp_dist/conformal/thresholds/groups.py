@@ -8,6 +8,7 @@ import numpy as np
 
 from otcp_dist.arrays import Ints
 from otcp_dist.errors import InputError
+from otcp_dist.keys import Keys
 
 OTHER = "other"
 MAX_GROUPS = 100_000
@@ -27,10 +28,14 @@ class Groups:
         places: dict[str | None, int] = {name: place for place, name in enumerate(self.names)}
         return np.array([places.get(name, len(self.names) - 1) for name in names], np.int32)
 
+    def of_rows(self, keys: Keys) -> Ints:
+        """Return each row's place in `names`."""
+        if not self.grouped:
+            return np.zeros(len(keys), np.int32)
+        return self.codes(keys.names)[keys.codes]
+
     @classmethod
-    def fit(
-        cls, counts: Mapping[str | None, int], threshold_rows: int, needed: int, possible: int | None
-    ) -> Self:
+    def fit(cls, counts: Mapping[str, int], threshold_rows: int, needed: int, possible: int | None) -> Self:
         """Decide from the fit rows' counts alone. `possible` is how many groups there are, if known."""
         from scipy.stats import nbinom
 

@@ -1,6 +1,6 @@
 """Exact order statistics of more values than fit in memory.
 
-A value and its group make one integer key that sorts as they do. A summary keeps, for each bin of keys, the
+A value and its group make one integer key that sorts as they do. A histogram keeps, for each bin of keys, the
 largest key and the count. That largest key is an exact order statistic. If a threshold falls inside a bin,
 another pass summarises that bin alone, more finely. A good guess at the threshold spares that pass, as keys
 near the guess are not binned.
@@ -21,7 +21,7 @@ _WIDEST_FOCUS = 2**20
 
 
 @dataclass(frozen=True)
-class Summary:
+class Histogram:
     """Mergeable: the sum does not depend on how the values were divided."""
 
     keys: Ints
@@ -55,10 +55,10 @@ class Summary:
 
     def settles(self, order_statistics: OrderStatistics, confidence: float) -> bool:
         """Whether every group's threshold is the largest key of a bin, or in a bin of equal keys."""
-        rungs = order_statistics.rungs_at(confidence)
-        in_focus = (self.focus[0] <= self.keys[rungs]) & (self.keys[rungs] <= self.focus[1])
+        chosen = order_statistics.places_at(confidence)
+        in_focus = (self.focus[0] <= self.keys[chosen]) & (self.keys[chosen] <= self.focus[1])
         return self.shift == 0 or bool(
-            (in_focus | (order_statistics.counts[rungs] == order_statistics.targets(confidence))).all()
+            (in_focus | (order_statistics.counts[chosen] == order_statistics.targets(confidence))).all()
         )
 
     def order_statistics(self, groups: int) -> OrderStatistics:
@@ -69,7 +69,7 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class Sieve:
+class Binning:
     """What one pass keeps."""
 
     budget: int
@@ -77,7 +77,7 @@ class Sieve:
     """For each group, the keys above the first and up to the second."""
     focus: tuple[int, int] = _NOWHERE
 
-    def __call__(self, values: Floats, groups: Ints) -> Summary:
+    def __call__(self, values: Floats, groups: Ints) -> Histogram:
         # Floats that are not negative sort as their bits do. The cap keeps a threshold finite.
         keys = abs(np.minimum(values, np.float32(1e30))).view(np.int32)
         if groups.any():  # Without groups, the shorter keys sort twice as fast.
@@ -85,36 +85,40 @@ class Sieve:
         if self.windows is not None:
             keys = keys[(keys > self.windows[0][groups]) & (keys <= self.windows[1][groups])]
         keys.sort()
-        summary = Summary.binned(keys, np.arange(1, len(keys) + 1), 0, self.budget, self.focus)
-        return replace(summary, keys=summary.keys.astype(np.int64))
+        histogram = Histogram.binned(keys, np.arange(1, len(keys) + 1), 0, self.budget, self.focus)
+        return replace(histogram, keys=histogram.keys.astype(np.int64))
+
+    def nothing(self) -> Histogram:
+        """Return the histogram of no values."""
+        return self(np.empty(0, np.float32), np.empty(0, np.int32))
 
 
 def select(
-    scan: Callable[[Sieve], Summary],
+    scan: Callable[[Binning], Histogram],
     rows: int,
     groups: int,
     confidence: float,
     check: Callable[[OrderStatistics], None],
     alike: Callable[[], Floats] | None = None,
 ) -> OrderStatistics:
-    """Return a order_statistics with each group's exact threshold.
+    """Return order statistics with each group's exact threshold.
 
-    `scan` sums a sieve's summaries over all threshold rows, of which there are at most `rows`.
+    `scan` sums a binning's histograms over all threshold rows, of which there are at most `rows`.
     `check` must raise if a group has too few rows for the level.
     `alike` gives values much like the threshold rows'. They change how long this takes, not the thresholds.
     """
     budget = _ONE_PASS_ROWS if rows <= _ONE_PASS_ROWS else max(2**14, 128 * groups)
     guess = groups == 1 and rows > _ONE_PASS_ROWS
-    summary = scan(Sieve(budget, focus=_focus(alike(), confidence) if alike and guess else _NOWHERE))
-    order_statistics = summary.order_statistics(groups)
+    histogram = scan(Binning(budget, focus=_focus(alike(), confidence) if alike and guess else _NOWHERE))
+    order_statistics = histogram.order_statistics(groups)
     check(order_statistics)
-    while not summary.settles(order_statistics, confidence):
-        rungs = order_statistics.rungs_at(confidence)
-        finer = scan(Sieve(budget, (np.append(-1, summary.keys)[rungs], summary.keys[rungs])))
-        places = np.searchsorted(others := np.delete(summary.keys, rungs), finer.keys)
-        counts = np.insert(np.delete(summary.counts, rungs), places, finer.counts)
-        summary = Summary(np.insert(others, places, finer.keys), counts, finer.shift, budget)
-        order_statistics = summary.order_statistics(groups)
+    while not histogram.settles(order_statistics, confidence):
+        chosen = order_statistics.places_at(confidence)
+        finer = scan(Binning(budget, (np.append(-1, histogram.keys)[chosen], histogram.keys[chosen])))
+        places = np.searchsorted(others := np.delete(histogram.keys, chosen), finer.keys)
+        counts = np.insert(np.delete(histogram.counts, chosen), places, finer.counts)
+        histogram = Histogram(np.insert(others, places, finer.keys), counts, finer.shift, budget)
+        order_statistics = histogram.order_statistics(groups)
     return order_statistics.thinned(confidence)
 
 

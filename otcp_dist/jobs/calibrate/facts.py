@@ -1,130 +1,101 @@
-"""What a version records about how it was made, and what `calibrate` reports of that."""
+"""Gather a version's facts, and say what `calibrate` reports of them."""
 
-import math
+from dataclasses import asdict, replace
 from typing import Any
 
-from otcp_dist.conformal.base import Predictor
-from otcp_dist.conformal.fit.fitting import Draft
-from otcp_dist.conformal.geometry.envelope import Envelope
-from otcp_dist.conformal.geometry.whitening import degenerate_outputs
-from otcp_dist.conformal.methods.labels import Transported
-from otcp_dist.conformal.region import Region
+from otcp_dist.conformal.base import Cases, Predictor
 from otcp_dist.conformal.thresholds.groups import OTHER
 from otcp_dist.jobs.calibrate.fit_rows import Sample
 from otcp_dist.jobs.calibrate.split import Blocks
-from otcp_dist.jobs.residuals import profile_of
+from otcp_dist.monitoring.diagnosis import profile
+from otcp_dist.runtime.session import Result
+from otcp_dist.settings.fit import FitSettings
 from otcp_dist.store.calibration import Calibration
-from otcp_dist.transport.solvers import merge
+from otcp_dist.store.facts import Details, Facts
+from otcp_dist.tasks.base import Fitted
+from otcp_dist.tasks.layout import Layout
 
-Facts = dict[str, Any]
-
-_REPORTED = (
-    *("task", "method", "confidence", "rows", "rows_fit", "rows_threshold", "blocks_threshold"),
-    *(
-        "pending",
-        "skipped",
-        "threshold",
-        "solver",
-        "smoothing",
-        "envelope_share",
-        "grid_size",
-        "chunks",
-        "rows_solved",
-    ),
-)
+_PROFILE_NUMBERS = 400_000
+"""Enough that a profile's own error is far below any change that a diagnosis reports."""
 
 
-def of_build(region: Predictor, sample: Sample, draft: Draft) -> Facts:
-    counts, blocks, fit_rows = sample.counts, sample.split.blocks, sample.for_shape
-    of_thresholds = _of_thresholds(region, blocks)
-    return {
-        "method": region.method,
-        "confidence": region.confidence,
-        "rows": counts.rows,
-        "rows_fit": sample.fit_rows if blocks else counts.known - of_thresholds["rows_threshold"],
-        **of_thresholds,
-        "blocks_threshold": blocks.count - blocks.count // 2 if blocks else None,
-        "pending": counts.rows - counts.known,
-        "skipped": counts.skipped,
-        **_of_transport(region, draft),
-        "fingerprint": None,
-        "notes": [] if fit_rows.scores is None else _degenerate(region.names, fit_rows.scores),
-        "settings": draft.problem.settings.model_dump(mode="json"),
-        "profile": profile_of(fit_rows),
+def of_build(predictor: Predictor[Any], fitted: Fitted[Any], sample: Sample) -> Facts:
+    counts, blocks = sample.counts, sample.split.blocks
+    return Facts(
+        method=predictor.method,
+        confidence=predictor.confidence,
+        rows=counts.rows,
+        rows_fit=sample.fit_rows if blocks else counts.known - predictor.threshold_rows,
+        rows_threshold=predictor.threshold_rows,
+        threshold=float(predictor.thresholds()[-1]),
+        pending=counts.rows - counts.known,
+        skipped=counts.skipped,
+        blocks_threshold=blocks.count - blocks.count // 2 if blocks else None,
+        block_width=blocks.width if blocks else None,
+        time_range=blocks.time_range if blocks else None,
+        notes=fitted.notes,
+        **(asdict(fitted.transport) if fitted.transport else {}),
+    )
+
+
+def of_renewal(before: Facts, predictor: Predictor[Any], blocks: Blocks | None) -> Facts:
+    ends = list(before.time_range or ())
+    if blocks and blocks.time_range:
+        ends += blocks.time_range
+    return replace(
+        before,
+        rows=before.rows_fit + predictor.threshold_rows,
+        rows_threshold=predictor.threshold_rows,
+        threshold=float(predictor.thresholds()[-1]),
+        pending=0,
+        blocks_threshold=blocks.count if blocks else None,
+        block_width=blocks.width if blocks else None,
+        time_range=(min(ends), max(ends)) if ends else None,
+    )
+
+
+def details_of(layout: Layout, fit_cases: Cases, settings: FitSettings) -> Details:
+    errors = layout.task.signed_errors(fit_cases)
+    thinned = errors[:: 1 + errors.size // _PROFILE_NUMBERS]
+    return Details(settings.model_dump(mode="json"), profile(thinned, layout.task.errors_are_bounded))
+
+
+def summary(calibration: Calibration) -> Result:
+    predictor, facts, task = calibration.predictor, calibration.facts, calibration.layout.task
+    shown = {
+        "task": task.name,
+        "method": facts.method,
+        "confidence": facts.confidence,
+        "rows": facts.rows,
+        "rows_fit": facts.rows_fit,
+        "rows_threshold": facts.rows_threshold,
+        "blocks_threshold": facts.blocks_threshold,
+        "pending": facts.pending,
+        "skipped": facts.skipped,
+        "threshold": facts.threshold,
+        "solver": facts.solver,
+        "smoothing": facts.smoothing,
+        "envelope_share": facts.envelope_share,
+        "grid_size": facts.grid_size,
+        "chunks": facts.chunks,
+        "rows_solved": facts.rows_solved,
     }
+    result = {name: value for name, value in shown.items() if value is not None} | task.describe(predictor)
+    if predictor.groups.grouped:
+        result["groups"] = len(predictor.groups.names)
+    return result | {"max_confidence": predictor.max_confidence, "notes": _notes(predictor, facts)}
 
 
-def of_renewal(before: Facts, region: Predictor, blocks: Blocks | None) -> Facts:
-    after = before | _of_thresholds(region, blocks)
-    ends = [*(before["time_range"] or ()), *(after["time_range"] or ())]
-    rows = after["rows_fit"] + after["rows_threshold"]
-    return after | {"rows": rows, "pending": 0, "time_range": [min(ends), max(ends)] if ends else None}
-
-
-def summary(calibration: Calibration) -> Facts:
-    region, facts = calibration.region, calibration.facts | {"task": calibration.layout.task}
-    reported = {name: facts[name] for name in _REPORTED if facts.get(name) is not None}
-    notes = list(facts["notes"])
-    if isinstance(region, Region) and region.volumes and not (region.adapter or region.groups.grouped):
-        log_size = float(region.volumes.logs[0])
-        reported["size"] = math.exp(log_size) if log_size < 709 else None
-    if facts["blocks_threshold"]:
+def _notes(predictor: Predictor[Any], facts: Facts) -> list[str]:
+    notes, groups = list(facts.notes), predictor.groups
+    if facts.blocks_threshold:
         notes.append(
             "Rows were split by block. If rows in a block depend on each other, the guarantee is "
-            f"approximate, and its sample size is the {facts['blocks_threshold']:,} threshold blocks."
+            f"approximate, and its sample size is the {facts.blocks_threshold:,} threshold blocks."
         )
-    if region.groups.grouped:
-        reported["groups"] = len(region.groups.names)
-    if region.groups.grouped and region.groups.names[-1] == OTHER:
+    if groups.grouped and groups.names[-1] == OTHER:
         notes.append(
-            f"{len(region.groups.names) - 1:,} groups have their own threshold. Thin and unseen groups "
-            f'share that of "{OTHER}", which has {region.order_statistics.rows[-1]:,} threshold rows.'
+            f"{len(groups.names) - 1:,} groups have their own threshold. Thin and unseen groups "
+            f'share that of "{OTHER}", which has {predictor.order_statistics.rows[-1]:,} threshold rows.'
         )
-    return reported | {"max_confidence": region.max_confidence, "notes": notes}
-
-
-def _of_thresholds(region: Predictor, blocks: Blocks | None) -> Facts:
-    return {
-        "rows_threshold": int(region.order_statistics.rows.sum()),
-        "blocks_threshold": blocks.count if blocks else None,
-        "block_width": blocks.width if blocks else None,
-        "time_range": list(blocks.time_range) if blocks and blocks.time_range else None,
-        # With groups, that of the last: "other", where there is one.
-        "threshold": float(region.thresholds()[-1]),
-    }
-
-
-def _of_transport(region: Predictor, draft: Draft) -> Facts:
-    if not draft.problem.solutions:
-        return {}
-    merged = merge(draft.problem.solutions)
-    facts: Facts = {
-        "solver": draft.problem.settings.solver,
-        "grid_size": len(merged.potential),
-        "chunks": merged.chunks,
-        "rows_solved": merged.rows,
-        "transport_cost": merged.cost,
-        "marginal_error": merged.marginal_error,
-    }
-    if isinstance(region, Region):
-        facts["smoothing"] = region.shape.ranks.transport.temperature
-        if isinstance(envelope := getattr(region.shape.ordering, "inner", None), Envelope):
-            facts["envelope_share"] = envelope.share
-    elif isinstance(ordering := getattr(region, "ordering", None), Transported):
-        facts |= {
-            "smoothing": ordering.ranks.transport.temperature,
-            "envelope_share": ordering.envelope.share,
-        }
-    return facts
-
-
-def _degenerate(names: tuple[str, ...], scores: Any) -> list[str]:
-    constant, dependent = (
-        [n for n, hit in zip(names, hits, strict=True) if hit] for hits in degenerate_outputs(scores)
-    )
-    notes = []
-    if constant:
-        notes.append(f"The error of {', '.join(constant)} is constant, so the region has no width there.")
-    if dependent:
-        notes.append(f"The errors of {', '.join(dependent)} are linearly dependent, so the region is flat.")
     return notes

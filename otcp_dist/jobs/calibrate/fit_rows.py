@@ -9,11 +9,11 @@ import numpy as np
 
 from otcp_dist.conformal.thresholds.order_statistics import rows_needed
 from otcp_dist.errors import InputError
-from otcp_dist.jobs.calibrate.split import LAST_KEY, Blocks, Split
+from otcp_dist.jobs.calibrate.split import Blocks, Split
+from otcp_dist.runtime.hashing import LAST_HASH
 from otcp_dist.runtime.pool import Pool
 from otcp_dist.runtime.source import Source
 from otcp_dist.settings.fit import MIN_FIT_ROWS, FitSettings
-from otcp_dist.tables.arrow import distinct_text
 from otcp_dist.tasks.rows import Rows
 
 _SHAPE_ROWS = 2**16
@@ -40,7 +40,7 @@ class Haul:
     @classmethod
     def of(cls, split: Split, low: int, high: int, rows: Rows) -> Self:
         eligible, keys = split.may_fit(rows), split.keys(rows)
-        found = rows.only_fit_columns().take(eligible & (keys >= low) & (keys <= high))
+        found = rows.for_calibration().take(eligible & (keys >= low) & (keys <= high))
         return cls(
             (found,),
             len(rows),
@@ -74,9 +74,9 @@ class Sample:
         block_keys = self.split.block_keys(rows)
         return rows if block_keys is None else rows.take(np.argsort(block_keys, kind="stable"))
 
-    def few_from_each_block(self, most: int, by_label: bool) -> Rows:
+    def few_from_each_block(self, most: int) -> Rows:
         """Return at most this many of each group's rows from each block."""
-        groups = self.rows.label if by_label else distinct_text(self.rows.group)[1]
+        groups = self.rows.cases.group.codes
         pairs = np.array([self.split.block_keys(self.rows), groups], np.uint64)
         order = np.lexsort(pairs)
         pairs = pairs[:, order]
@@ -97,10 +97,10 @@ class Sample:
 
 
 def draw(source: Source, settings: FitSettings, pool: Pool) -> Sample:
-    split = Split(settings.seed, Blocks.survey(source, settings.seed, pool))
+    split = Split(settings.seed, Blocks.find(source, settings.seed, pool))
     if split.blocks:
         split.blocks.require_two(source.layout.block or source.layout.time)
-    grouped = source.layout.group or source.layout.group_by_label
+    grouped = source.layout.grouped
     default = min(_GROUP_ROWS if grouped else _SHAPE_ROWS, _in_memory(source))
     held = min(settings.fit_rows, _in_memory(source)) if isinstance(settings.fit_rows, int) else default
     haul = _gather(source, split, held, pool)
@@ -119,7 +119,7 @@ def _gather(source: Source, split: Split, count: int, pool: Pool) -> Haul:
         haul = source.fold(pool, partial(Haul.of, split, 0, high)) or Haul()
         if sum(map(len, haul.parts)) >= min(count, haul.eligible):
             return haul
-        high = min(LAST_KEY, max(high + high // 4, _key_for(int(count * 1.2) + 200, haul.eligible)))
+        high = min(LAST_HASH, max(high + high // 4, _key_for(int(count * 1.2) + 200, haul.eligible)))
 
 
 def _fit_rows(haul: Haul, source: Source, settings: FitSettings, default: int, by_block: bool) -> int:
@@ -145,4 +145,4 @@ def _in_memory(source: Source) -> int:
 
 def _key_for(count: int, among: int) -> int:
     """Return the key that about this many of the rows are below."""
-    return min(LAST_KEY, LAST_KEY * count // max(among, 1))
+    return min(LAST_HASH, LAST_HASH * count // max(among, 1))

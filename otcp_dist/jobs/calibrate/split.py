@@ -8,39 +8,17 @@ import numpy as np
 
 from otcp_dist.arrays import Array, Bools, Ints
 from otcp_dist.errors import InputError
-from otcp_dist.kernels.compiled import inlined, kernel
+from otcp_dist.runtime.hashing import LAST_HASH, hashed
 from otcp_dist.runtime.pool import Pool
 from otcp_dist.runtime.source import Source
 from otcp_dist.tasks.rows import Rows
 
-LAST_KEY = 2**64 - 1
 MIN_TIME_BLOCKS = 100
 
-_SURVEYED = 8192
+_SAMPLED = 8192
 _WIDTHS = [
     int(seconds * 10**6) for seconds in (604_800, 86_400, 43_200, 21_600, 10_800, 3600, 900, 300, 60, 10, 1)
 ]
-
-
-def keys(numbers: Array, seed: int) -> Ints:
-    """Shuffle 64-bit numbers: each gets its own key, spread evenly."""
-    return _keys(numbers.view(np.uint64), seed)
-
-
-@inlined
-def _splitmix(number: np.uint64) -> np.uint64:
-    number = (number + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    number = (number ^ (number >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    number = (number ^ (number >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return number ^ (number >> np.uint64(31))
-
-
-@kernel("u8[::1]", "i8")
-def _keys(numbers: Array, seed: int) -> Array:
-    result, offset = np.empty(len(numbers), np.uint64), _splitmix(np.uint64(seed))
-    for i in range(len(numbers)):
-        result[i] = _splitmix(numbers[i] + offset)
-    return result
 
 
 def blocks_of(rows: Rows, width: int | None) -> Ints | None:
@@ -51,7 +29,7 @@ def blocks_of(rows: Rows, width: int | None) -> Ints | None:
 
 
 @dataclass(frozen=True)
-class Survey:
+class DistinctBlocks:
     """An even sample of the distinct blocks, or else times, of the rows with true values."""
 
     values: Array
@@ -60,8 +38,7 @@ class Survey:
     @classmethod
     def of(cls, rows: Rows) -> Self:
         times = None if rows.time is None or not rows.known.any() else rows.time[rows.known]
-        values = rows.time if rows.block is None else rows.block
-        assert values is not None
+        values = rows.clock if rows.block is None else rows.block
         return cls(
             _thinned(values[rows.known]), None if times is None else (int(times.min()), int(times.max()))
         )
@@ -75,17 +52,15 @@ class Survey:
     @property
     def distinct(self) -> int:
         """Exact while the sample holds them all; beyond, estimated from how low its keys are."""
-        if len(self.values) < _SURVEYED:
+        if len(self.values) < _SAMPLED:
             return len(self.values)
-        return int(_SURVEYED * (LAST_KEY / int(keys(self.values, 0).max())))
+        return int(_SAMPLED * (LAST_HASH / int(hashed(self.values, 0).max())))
 
 
 def _thinned(values: Array) -> Array:
     values = np.unique(values)
     return (
-        values
-        if len(values) <= _SURVEYED
-        else values[np.argpartition(keys(values, 0), _SURVEYED)[:_SURVEYED]]
+        values if len(values) <= _SAMPLED else values[np.argpartition(hashed(values, 0), _SAMPLED)[:_SAMPLED]]
     )
 
 
@@ -99,11 +74,11 @@ class Blocks:
     time_range: tuple[int, int] | None
 
     @classmethod
-    def survey(cls, source: Source, seed: int, pool: Pool) -> Self | None:
+    def find(cls, source: Source, seed: int, pool: Pool) -> Self | None:
         """Return None if the rows have neither blocks nor times."""
         if not (source.layout.block or source.layout.time):
             return None
-        found = source.fold(pool, Survey.of)
+        found = source.fold(pool, DistinctBlocks.of)
         if found is None or not len(found.values):
             return None
         blocks, count, width = found.values, found.distinct, None
@@ -111,9 +86,9 @@ class Blocks:
             stretches = partial(np.floor_divide, found.values)
             width = next((w for w in _WIDTHS if len(np.unique(stretches(w))) >= MIN_TIME_BLOCKS), 1)
             count = len(blocks := np.unique(stretches(width)))
-        # Any seed but the survey's: its sample is that of the lowest keys.
+        # Any seed but that of `DistinctBlocks`: its sample is that of the lowest keys.
         return cls(
-            count, width, int(np.sort(keys(blocks, ~seed))[max(len(blocks) // 2 - 1, 0)]), found.time_range
+            count, width, int(np.sort(hashed(blocks, ~seed))[max(len(blocks) // 2 - 1, 0)]), found.time_range
         )
 
     def require_two(self, column: str | None) -> None:
@@ -127,15 +102,15 @@ class Blocks:
 class Split:
     seed: int
     blocks: Blocks | None
-    cutoff: int = LAST_KEY
+    cutoff: int = LAST_HASH
     """Rows with a key up to this are fitted on, if their block is on that side."""
 
     def keys(self, rows: Rows) -> Ints:
-        return keys(rows.position, self.seed)
+        return hashed(rows.position, self.seed)
 
     def block_keys(self, rows: Rows) -> Ints | None:
         blocks = None if self.blocks is None else blocks_of(rows, self.blocks.width)
-        return None if blocks is None else keys(blocks, ~self.seed)
+        return None if blocks is None else hashed(blocks, ~self.seed)
 
     def may_fit(self, rows: Rows) -> Bools:
         block_keys = self.block_keys(rows)

@@ -6,15 +6,17 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from otcp_dist.arrays import Array, Bools, Floats, Ints
+from otcp_dist.arrays import Array, Floats, Ints
 from otcp_dist.errors import InputError
+from otcp_dist.keys import NO_VALUE, Keys
 from otcp_dist.monitoring.tally import Tally
-from otcp_dist.tables.arrow import distinct_text, to_numpy
-from otcp_dist.tables.values import NO_VALUE
 
 MAX_VALUES = 100_000
 _MOST_NUMBERS = 60
 _PARTS = 5
+
+Outcomes = dict[str, Array]
+"""Each row's `covered`, `size` and `width`."""
 
 
 def is_numeric(kind: pa.DataType) -> bool:
@@ -22,26 +24,26 @@ def is_numeric(kind: pa.DataType) -> bool:
 
 
 def as_numbers(column: pa.Array) -> Floats:
-    return to_numpy(column.cast(pa.float64(), safe=False))
+    return np.asarray(column.cast(pa.float64(), safe=False))
 
 
-def tally_names(names: Array, codes: Ints, covered: Bools, size: Floats) -> Tally:
+def tally_names(names: Array, codes: Ints, outcomes: Outcomes) -> Tally:
     """Tally rows by `names[code]`. Names may repeat, and those with no rows are left out."""
     keys, places = np.unique(names, return_inverse=True)
-    weights = {"rows": None, "covered": covered, "size": size}
+    weights = {"rows": None, **outcomes}
     by_code = {name: np.bincount(codes, each, len(names)) for name, each in weights.items()}
     tally = Tally(keys, {name: np.bincount(places, sums, len(keys)) for name, sums in by_code.items()})
     return tally.take(tally.sums["rows"] > 0)
 
 
-def tally_fifths(values: Floats, covered: Bools, size: Floats) -> Tally:
+def tally_fifths(values: Floats, outcomes: Outcomes) -> Tally:
     """Tally rows by fifths of a number, in rising order."""
     missing = np.isnan(values)
     present = values[~missing] if not missing.all() else np.zeros(1)
     edges = np.unique(np.quantile(present, np.arange(_PARTS) / _PARTS, method="lower"))
     codes = np.where(missing, len(edges), np.searchsorted(edges, values, "right") - 1)
     names = [f"{low:.4g} to {high:.4g}" for low, high in zip(edges, [*edges[1:], present.max()], strict=True)]
-    tally = tally_names(np.arange(len(edges) + 1), codes, covered, size)
+    tally = tally_names(np.arange(len(edges) + 1), codes, outcomes)
     return Tally(np.array([*names, NO_VALUE])[tally.keys], tally.sums)
 
 
@@ -54,15 +56,14 @@ class Breakdown:
     tally: Tally | None
 
     @classmethod
-    def of(cls, column: str, values: pa.Array, covered: Bools, size: Floats) -> Self:
+    def of(cls, column: str, values: pa.Array, outcomes: Outcomes) -> Self:
         most = _MOST_NUMBERS if is_numeric(values.type) else MAX_VALUES
         # A glance at the first rows usually saves spelling out every number.
         if most == _MOST_NUMBERS and len(np.unique(as_numbers(values[: 20 * most]))) > most:
             return cls(column, most, None)
-        texts, codes = distinct_text(values)
+        keys = Keys.of(values)
         # Objects, because a fixed width would make every key as long as the longest.
-        names = np.array([NO_VALUE if text is None else text for text in texts.to_pylist()], object)
-        return cls(column, most, tally_names(names, codes, covered, size))._checked()
+        return cls(column, most, tally_names(np.array(keys.names, object), keys.codes, outcomes))._checked()
 
     def __add__(self, other: Self) -> Self:
         both = None if self.tally is None or other.tally is None else self.tally + other.tally

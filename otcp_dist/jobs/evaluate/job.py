@@ -7,12 +7,13 @@ import numpy as np
 
 from otcp_dist.errors import InputError
 from otcp_dist.jobs.calibrate.split import Blocks
+from otcp_dist.jobs.checks import require_truth, reuse_notes
 from otcp_dist.jobs.evaluate.breakdown import is_numeric, tally_fifths
 from otcp_dist.jobs.evaluate.measure import Measure, Measured
-from otcp_dist.jobs.monitor.counting import require_truth, reuse_notes
+from otcp_dist.monitoring.coverage import Coverage
 from otcp_dist.monitoring.interval import coverage_interval
 from otcp_dist.monitoring.slab import worst_slab
-from otcp_dist.monitoring.tally import Tally, finite
+from otcp_dist.monitoring.tally import Tally
 from otcp_dist.runtime.session import Result, Session
 from otcp_dist.runtime.source import Source
 from otcp_dist.settings.monitor import EvaluateJob
@@ -32,11 +33,11 @@ def run(job: EvaluateJob, session: Session) -> Result:
     measure = _plan(job, source, calibration, session)
     source = replace(source, layout=source.layout.carrying([*measure.by, *measure.slab]))
     measured = session.stage("tally", source.fold, session.pool, measure)
-    if measured is None or not measured.counts["rows"]:
+    if measured is None or not measured.coverage.rows:
         raise InputError(
             f"No row of {source.name} has its true values yet. Evaluate it when some have arrived."
         )
-    result = session.stage("summarise", Summary(measure, measured).result)
+    result = session.stage("summarise", Evaluation(measure, measured).result)
     return result | {"notes": result["notes"] + reuse_notes(source, calibration)}
 
 
@@ -45,7 +46,7 @@ def _load(job: EvaluateJob) -> Calibration:
 
 
 def _plan(job: EvaluateJob, source: Source, calibration: Calibration, session: Session) -> Measure:
-    table, layout, region = source.table, source.layout, calibration.region
+    table, layout, predictor = source.table, source.layout, calibration.predictor
     by = [column for _, column in table.columns.select(job.by, "--by")]
     if nested := [field.name for field in table.schema if field.name in by and field.type.num_fields]:
         raise InputError(f"--by {nested[0]} holds several values in a row. Convert it to text.")
@@ -55,12 +56,14 @@ def _plan(job: EvaluateJob, source: Source, calibration: Calibration, session: S
     numeric = {field.name for field in table.schema if is_numeric(field.type)} | textual.keys()
     if job.slab and (wrong := [column for _, column in named if column not in numeric]):
         raise InputError(f"--slab takes numeric columns, and {wrong[0]} is not one. Use --by for it.")
-    width = calibration.facts["block_width"]
+    width = calibration.facts.block_width
     if layout.time and not layout.block and width is None:
-        width = getattr(Blocks.survey(source, 0, session.pool), "width", None)
+        width = getattr(Blocks.find(source, 0, session.pool), "width", None)
     return Measure(
         replace(calibration, layout=layout),
-        levels=sorted({level for level in _LEVELS if level <= region.max_confidence} | {region.confidence}),
+        levels=sorted(
+            {level for level in _LEVELS if level <= predictor.max_confidence} | {predictor.confidence}
+        ),
         by=by,
         slab=sorted((column for _, column in named if column in numeric), key=loose)[:_SLAB_COLUMNS],
         slab_columns=0 if job.slab else _SLAB_COLUMNS,
@@ -72,81 +75,82 @@ def _plan(job: EvaluateJob, source: Source, calibration: Calibration, session: S
 
 
 @dataclass(frozen=True)
-class Summary:
+class Evaluation:
     measure: Measure
     measured: Measured
 
     def result(self) -> Result:
-        calibration, counts = self.measure.calibration, self.measured.counts
-        region, rows = calibration.region, counts["rows"]
-        overall = self._line(
-            rows, counts["covered"], self.measured.size, int(region.order_statistics.rows.sum())
-        )
-        by_level = self.measured.by_level / rows
+        calibration, predictor = self.measure.calibration, self.measure.calibration.predictor
+        overall = self._line(self.measured.coverage, predictor.threshold_rows)
+        by_level = self.measured.members_by_level / self.measured.coverage.rows
         levels = [
             {"confidence": level, "coverage": float(coverage)}
             for level, coverage in zip(self.measure.levels, by_level, strict=True)
         ]
-        result = {"version": calibration.version, "confidence": region.confidence} | overall
-        if calibration.layout.task == "classification":
-            result["member_coverage"] = float(by_level[self.measure.levels.index(region.confidence)])
+        result = {"version": calibration.version, "confidence": predictor.confidence} | overall
+        result |= calibration.layout.task.evaluation(
+            float(by_level[self.measure.levels.index(predictor.confidence)])
+        )
         if self.measured.blocks:
             result["blocks"] = self.measured.blocks.distinct
-        short = [f"Coverage is below the level of {region.confidence:g} by more than chance explains."]
+        short = [f"Coverage is below the level of {predictor.confidence:g} by more than chance explains."]
         return result | {
-            "pending": counts["pending"],
-            "skipped": counts["skipped"],
+            "pending": self.measured.pending,
+            "skipped": self.measured.skipped,
             "worst_slab": self._worst_slab(),
             "levels": levels,
             "by": self._breakdowns(),
-            "notes": short if overall["coverage_high"] < region.confidence else [],
+            "notes": short if overall["coverage_high"] < predictor.confidence else [],
         }
 
-    def _line(self, rows: float, covered: float, size: float, threshold_rows: int) -> dict[str, Any]:
-        blocks, threshold_blocks = self.measured.blocks, self.measure.calibration.facts["blocks_threshold"]
+    def _line(self, coverage: Coverage, threshold_rows: int) -> dict[str, Any]:
+        blocks, threshold_blocks = self.measured.blocks, self.measure.calibration.facts.blocks_threshold
+        rows = coverage.rows
         units = min(rows, blocks.distinct) if blocks else rows
-        low, high = coverage_interval(covered / rows, units, min(threshold_rows, threshold_blocks or np.inf))
-        return {
-            "rows": int(rows),
-            "coverage": covered / rows,
-            "coverage_low": low,
-            "coverage_high": high,
-            "mean_size": finite(size / rows),
-        }
+        low, high = coverage_interval(
+            coverage.covered / rows, units, min(threshold_rows, threshold_blocks or np.inf)
+        )
+        interval = {"coverage": coverage.share, "coverage_low": low, "coverage_high": high}
+        return {"rows": rows} | interval | coverage.figures()
 
     def _breakdowns(self) -> list[dict[str, Any]]:
         lines, sample = [], self.measured.sample
         for breakdown in self.measured.breakdowns:
             tally = breakdown.in_order()
             if tally is None:
-                tally = tally_fifths(sample.numbers[breakdown.column], sample.covered, sample.size)
+                tally = tally_fifths(sample.numbers[breakdown.column], sample.outcomes)
             if len(tally) > 1 or breakdown.column in self.measure.by:
                 lines += self._lines(breakdown.column, tally)
         return lines
 
     def _lines(self, column: str, tally: Tally) -> list[dict[str, Any]]:
-        region, layout = self.measure.calibration.region, self.measure.calibration.layout
-        threshold_rows = np.full(len(tally), region.order_statistics.rows.sum())
-        if column == (self.measure.class_column if layout.group_by_label else layout.group):
-            threshold_rows = region.order_statistics.rows[region.groups.codes(tally.keys)]
-        sums = (tally.sums[name].tolist() for name in ("rows", "covered", "size"))
-        return [
-            {"column": column, "value": value} | self._line(rows, covered, size, behind)
-            for value, rows, covered, size, behind in zip(
-                tally.keys.tolist(), *sums, threshold_rows.tolist(), strict=True
+        predictor, layout = self.measure.calibration.predictor, self.measure.calibration.layout
+        threshold_rows = np.full(len(tally), predictor.order_statistics.rows.sum())
+        if column == (layout.truths[0] if layout.group_by_label else layout.group):
+            threshold_rows = predictor.order_statistics.rows[predictor.groups.codes(tally.keys)]
+        lines = []
+        for place, value in enumerate(tally.keys.tolist()):
+            rows, sums = int(tally.sums["rows"][place]), {n: float(s[place]) for n, s in tally.sums.items()}
+            coverage = Coverage(rows, rows, sums["covered"], sums["size"], sums["width"])
+            lines.append(
+                {"column": column, "value": value} | self._line(coverage, int(threshold_rows[place]))
             )
-        ]
+        return lines
 
     def _worst_slab(self) -> dict[str, Any] | None:
         sample, names = self.measured.sample, self.measure.slab_names
         if not names:
             return None
-        slab = worst_slab(np.column_stack([sample.numbers[n] for n in names]), sample.covered, sample.search)
+        slab = worst_slab(
+            np.column_stack([sample.numbers[n] for n in names]), sample.outcomes["covered"], sample.search
+        )
         if slab is None:
             return None
-        threshold_rows = int(self.measure.calibration.region.order_statistics.rows.sum())
-        line = self._line(slab.rows, slab.coverage * slab.rows, np.nan, threshold_rows)
+        threshold_rows = self.measure.calibration.predictor.threshold_rows
+        line = self._line(Coverage(slab.rows, slab.rows, slab.coverage * slab.rows), threshold_rows)
         leading = [j for j in np.argsort(-np.abs(slab.direction))[:3] if abs(slab.direction[j]) > 0.2]
         along = " ".join(f"{slab.direction[j]:+.2f} {names[j]}" for j in leading) or "a mix of many columns"
         where = f"quantiles {slab.start:.2f} to {slab.stop:.2f} of {along}"
-        return {name: value for name, value in line.items() if name != "mean_size"} | {"where": where}
+        return {name: value for name, value in line.items() if not name.startswith("mean_")} | {
+            "where": where
+        }

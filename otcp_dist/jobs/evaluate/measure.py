@@ -1,59 +1,57 @@
 """What `evaluate` keeps of each batch: tallies of all rows, and a bounded sample for slabs and fifths."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from otcp_dist.arrays import Bools, Floats, Ints
-from otcp_dist.conformal.region import Region, by_group
-from otcp_dist.jobs.calibrate.split import Survey, blocks_of, keys
-from otcp_dist.jobs.evaluate.breakdown import MAX_VALUES, Breakdown, as_numbers, is_numeric, tally_names
-from otcp_dist.jobs.monitor.identity import sample
-from otcp_dist.runtime.source import kept
+from otcp_dist.arrays import Array, Bools, Floats
+from otcp_dist.columnar import Columnar
+from otcp_dist.conformal.base import Assessment, by_group
+from otcp_dist.jobs.calibrate.split import DistinctBlocks, blocks_of
+from otcp_dist.jobs.evaluate.breakdown import Breakdown, Outcomes, as_numbers, is_numeric
+from otcp_dist.keys import Keys
+from otcp_dist.monitoring.coverage import Coverage
+from otcp_dist.runtime.hashing import even_sample, hashed
 from otcp_dist.store.calibration import Calibration
-from otcp_dist.tables.arrow import from_numpy, is_text
+from otcp_dist.tables.arrow import is_text
 from otcp_dist.tables.partition import Batch, Piece, Spelling
 from otcp_dist.tables.values import Values
 from otcp_dist.tasks.rows import Rows
 
-_SIZE = "(size)"
 
+@dataclass(frozen=True, eq=False)
+class SampledRows(Columnar):
+    """An even sample of the rows, for slabs and fifths."""
 
-@dataclass(frozen=True)
-class Sample:
-    covered: Bools
-    size: Floats
+    outcomes: Outcomes
     search: Bools
     """The half that the worst slab is sought in."""
     numbers: dict[str, Floats]
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(
-            np.append(self.covered, other.covered),
-            np.append(self.size, other.size),
-            np.append(self.search, other.search),
-            {name: np.append(values, other.numbers[name]) for name, values in self.numbers.items()},
-        )
+        return self.concat([self, other])
 
 
 @dataclass(frozen=True)
 class Measured:
-    counts: Counter[str]
-    size: float
-    by_level: Ints
+    coverage: Coverage
+    """Of the rows with true values."""
+    pending: int
+    skipped: int
+    members_by_level: Array
     breakdowns: list[Breakdown]
-    blocks: Survey | None
-    sample: Sample
+    blocks: DistinctBlocks | None
+    sample: SampledRows
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
-            self.counts + other.counts,
-            self.size + other.size,
-            self.by_level + other.by_level,
+            self.coverage + other.coverage,
+            self.pending + other.pending,
+            self.skipped + other.skipped,
+            self.members_by_level + other.members_by_level,
             [mine + theirs for mine, theirs in zip(self.breakdowns, other.breakdowns, strict=True)],
             self.blocks + other.blocks if self.blocks and other.blocks else None,
             self.sample + other.sample,
@@ -77,11 +75,6 @@ class Measure:
     share: float
 
     @property
-    def class_column(self) -> str | None:
-        layout = self.calibration.layout
-        return layout.truths[0] if layout.task == "classification" else None
-
-    @property
     def slab_names(self) -> list[str]:
         layout = self.calibration.layout
         names = dict.fromkeys([*self.slab, *layout.features, *filter(None, layout.predictions)])
@@ -89,56 +82,44 @@ class Measure:
 
     @cached_property
     def _thresholds(self) -> list[Floats]:
-        return [self.calibration.region.thresholds(level) for level in self.levels]
+        return [self.calibration.predictor.thresholds(level) for level in self.levels]
 
     def __call__(self, batch: Rows) -> Measured:
-        rows = kept(batch, batch.known)
-        found = self.calibration.assess(rows, size=True, value=True)
-        assert found.value is not None
-        covered, size = found.covered, np.asarray(found.size)
-        counts = Counter(
-            rows=len(rows),
-            covered=int(np.count_nonzero(covered)),
+        rows = batch.where(batch.known)
+        assessment = self.calibration.assess(rows)
+        values, groups = assessment.value, assessment.group
+        members = [np.count_nonzero(values <= by_group(each, groups)) for each in self._thresholds]
+        outcomes = {"covered": assessment.covered, "size": assessment.size, "width": assessment.width}
+        columns = self._columns(rows, assessment)
+        blocks = blocks_of(rows, self.block_width)
+        chosen = even_sample(rows.position, self.share)
+        numbers = self._slab_numbers(rows.take(chosen))
+        numbers |= {name: as_numbers(c.take(chosen)) for name, c in columns.items() if is_numeric(c.type)}
+        # Near-copies of a searched row must not be among those that the slab is measured on.
+        search = hashed((rows.position if blocks is None else blocks)[chosen], 1) % 2 == 0
+        return Measured(
+            Coverage.of(assessment, rows.known),
             pending=len(batch) - len(rows),
             skipped=rows.skipped,
+            members_by_level=np.array(members),
+            breakdowns=[Breakdown.of(name, column, outcomes) for name, column in columns.items()],
+            blocks=None if blocks is None else DistinctBlocks.of(replace(rows, block=blocks, time=None)),
+            sample=SampledRows({name: each[chosen] for name, each in outcomes.items()}, search, numbers),
         )
-        by_level = [np.count_nonzero(found.value <= by_group(each, found.group)) for each in self._thresholds]
-        columns = self._columns(rows, size)
-        breakdowns = [Breakdown.of(name, column, covered, size) for name, column in columns.items()]
-        if self.class_column and rows.label is not None:
-            classes = tally_names(np.array(self.calibration.layout.names, object), rows.label, covered, size)
-            breakdowns.append(Breakdown(self.class_column, MAX_VALUES, classes))
-        blocks = blocks_of(rows, self.block_width)
-        survey = None if blocks is None else Survey.of(replace(rows, block=blocks, time=None))
-        chosen = sample(rows.position, self.share)
-        numbers = self._slab_numbers(rows.take(chosen))
-        numbers |= {
-            name: as_numbers(c.take(from_numpy(chosen))) for name, c in columns.items() if is_numeric(c.type)
-        }
-        # Near-copies of a searched row must not be among those that the slab is measured on.
-        search = keys((rows.position if blocks is None else blocks)[chosen], 1) % 2 == 0
-        drawn = Sample(covered[chosen], size[chosen], search, numbers)
-        return Measured(counts, float(size.sum()), np.array(by_level), breakdowns, survey, drawn)
 
-    def _columns(self, rows: Rows, size: Floats) -> dict[str, pa.Array]:
-        """Return the columns to break coverage down by, but for the class."""
-        region, layout = self.calibration.region, self.calibration.layout
-        columns = {
-            name: self._typed(name, rows) for name in self.by if name not in (self.class_column, layout.group)
-        }
-        if layout.group:
-            columns[layout.group] = rows.group
-        if not isinstance(region, Region):
-            columns[_SIZE] = from_numpy(size.astype(np.int64))
-        elif region.adapter:
-            columns[_SIZE] = from_numpy(size)
+    def _columns(self, rows: Rows, assessment: Assessment[Any]) -> dict[str, pa.Array]:
+        """Return the columns to break coverage down by: the user's, the group, and the task's own."""
+        layout = self.calibration.layout
+        own: dict[str, Keys | Array] = {layout.group: rows.cases.group} if layout.group else {}
+        own |= layout.task.breakdowns(layout, assessment)
+        columns = {name: self._typed(name, rows) for name in self.by if name not in own}
+        for name, column in own.items():
+            columns[name] = column.to_arrow() if isinstance(column, Keys) else pa.array(column)
         return columns
 
     def _slab_numbers(self, rows: Rows) -> dict[str, Floats]:
         layout = self.calibration.layout
-        numbers: dict[str | None, Floats] = {}
-        for names, matrix in ((layout.predictions, rows.prediction), (layout.features, rows.features)):
-            numbers |= {} if matrix is None else dict(zip(names, matrix.T, strict=True))
+        numbers = layout.task.input_columns(rows.cases, layout)
         return {n: numbers[n] if n in numbers else as_numbers(self._typed(n, rows)) for n in self.slab_names}
 
     def _typed(self, name: str, rows: Rows) -> pa.Array:
@@ -150,4 +131,4 @@ class Measure:
         first = int(rows.position[0]) if len(rows) else 0
         batch = Batch({name: column}, len(rows), first, first, self.textual[name])
         # These columns only describe rows, so a value that is no number counts as missing.
-        return from_numpy(Values(batch, self.spelling, skip_invalid=True).numbers(name))
+        return pa.array(Values(batch, self.spelling, skip_invalid=True).numbers(name))

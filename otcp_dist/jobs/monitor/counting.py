@@ -6,13 +6,12 @@ import numpy as np
 
 from otcp_dist.arrays import Array, Ints
 from otcp_dist.errors import InputError
-from otcp_dist.jobs.monitor.identity import sample
-from otcp_dist.jobs.residuals import residuals
 from otcp_dist.monitoring.cells import BUCKETS, Cell, Subject
 from otcp_dist.monitoring.controller import P_VALUE_EDGES, p_value_bins
 from otcp_dist.monitoring.diagnosis import fixed_point, standardize
 from otcp_dist.monitoring.tally import Tally, count, encode, least, total
 from otcp_dist.monitoring.windows import Windows
+from otcp_dist.runtime.hashing import even_sample
 from otcp_dist.runtime.source import Source
 from otcp_dist.store.calibration import Calibration
 from otcp_dist.tasks.rows import Rows
@@ -21,19 +20,6 @@ WATCHED_GROUPS = 256
 """The largest groups get an alarm each. The others count in the overall alarm only."""
 MAX_WINDOWS = 100_000
 _MAX_NUMBERS = 25_000_000
-
-
-def require_truth(source: Source, advice: str = "") -> None:
-    if not source.layout.has_truth:
-        raise InputError(
-            f"{source.name} has no true values. Add them, or name them with --target or --label.{advice}"
-        )
-
-
-def reuse_notes(source: Source, calibration: Calibration) -> list[str]:
-    if source.table.fingerprint != calibration.facts["fingerprint"]:
-        return []
-    return [f"{calibration.version} was calibrated on this very table, so its coverage here proves nothing."]
 
 
 def with_clock(source: Source, windows: Windows) -> Source:
@@ -81,18 +67,18 @@ class Judge:
         return str(self.calibration.version)
 
     def subject(self) -> Subject:
-        region, facts = self.calibration.region, self.calibration.facts
+        region, facts = self.calibration.predictor, self.calibration.facts
         rows = int(region.order_statistics.rows.sum())
         return Subject(
-            task=self.calibration.layout.task,
+            task=self.calibration.layout.task.name,
             names=list(self.calibration.layout.names),
             threshold_rows=rows,
-            block_rows=rows / (facts["blocks_threshold"] or rows),
+            block_rows=rows / (facts.blocks_threshold or rows),
             ceiling=region.max_confidence,
             groups={
                 region.groups.names[code]: int(region.order_statistics.rows[code]) for code in self._watched()
             },
-            profile=facts["profile"],
+            profile=self.calibration.details.profile,
         )
 
     def sums(self, rows: Rows, codes: Ints, size: int) -> dict[str, Array]:
@@ -100,13 +86,13 @@ class Judge:
         result = self.calibration.assess(rows, self.confidence)
         watched = self._watched()
         # Without groups to watch, every row falls in the last place, which is dropped.
-        places = np.full(len(self.calibration.region.groups.names), len(watched))
+        places = np.full(len(self.calibration.predictor.groups.names), len(watched))
         places[watched] = np.arange(len(watched))
         columns = (2 * places[result.group] if len(watched) else 0) + result.member.view(np.int8)
         groups = count(codes, size, columns, 2 * len(watched) + 2).reshape(size, -1, 2)
         member = groups[:, :, 1].sum(axis=1)
         added = np.bincount(codes[result.covered & ~result.member], minlength=size)
-        chosen = sample(rows.position, self.share)
+        chosen = even_sample(rows.position, self.share)
         details = self._details(rows.take(chosen), codes[chosen], size)
         return {"member": member, "covered": member + added, "groups": groups[:, :-1]} | details
 
@@ -120,16 +106,15 @@ class Judge:
         outputs, edges = len(self.calibration.layout.names), len(P_VALUE_EDGES)
         bins, moments = np.zeros((size, edges), np.int64), np.zeros((size, 3, outputs), np.int64)
         if len(rows):
-            result = self.calibration.assess(rows, self.confidence, rank=True, p_value=True)
-            assert result.p_value is not None
+            result = self.calibration.assess(rows, self.confidence)
             bins += count(codes, size, p_value_bins(result.p_value), edges)
-            standard = standardize(residuals(rows), self.calibration.facts["profile"])
-            for place, values in enumerate(
-                [standard, standard**2, *([] if result.rank is None else [result.rank])]
-            ):
+            standard = standardize(
+                self.calibration.layout.task.signed_errors(rows.cases), self.calibration.details.profile
+            )
+            for place, values in enumerate([standard, standard**2, result.rank]):
                 moments[:, place] = total(codes, size, fixed_point(values))
         return {"p_values": bins, "moments": moments}
 
     def _watched(self) -> Ints:
-        rows = self.calibration.region.order_statistics.rows
+        rows = self.calibration.predictor.order_statistics.rows
         return np.argsort(-rows, kind="stable")[: WATCHED_GROUPS if len(rows) > 1 else 0]

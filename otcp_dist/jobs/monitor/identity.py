@@ -4,37 +4,28 @@ import numpy as np
 import pyarrow as pa
 
 from otcp_dist.arrays import Array, Ints
-from otcp_dist.jobs.calibrate.split import keys
 from otcp_dist.kernels.compiled import kernel
-from otcp_dist.tables.arrow import as_text, to_numpy
+from otcp_dist.keys import as_text
+from otcp_dist.runtime.hashing import ROW_SEED, hashed
+from otcp_dist.tables.arrow import to_numpy
+from otcp_dist.tasks.layout import Layout
 from otcp_dist.tasks.rows import Rows
 
-_SEED = 0x6D6F6E69746F72
-"""Stored histories depend on it. It is far from the seeds that split a table."""
 
-
-def identities(rows: Rows, has_id: bool) -> tuple[Ints, Ints]:
+def identities(rows: Rows, layout: Layout) -> tuple[Ints, Ints]:
     """Return each row's hash without its true values, and with them."""
-    before: list[Array] = [_id_numbers(rows.id)] if has_id else []
+    before: list[Array] = [_id_numbers(rows.id)] if layout.id else []
     before += [] if rows.time is None else [rows.time]
-    before += [] if rows.prediction is None else list(rows.prediction.T)
-    truths = [np.asarray(rows.label, np.int64)] if rows.scores is None else list(rows.scores.T)
-    seen = _absorb(np.zeros(len(rows), np.uint64), before)
+    predicted, truths = layout.task.contents(rows.cases)
+    seen = _absorb(np.zeros(len(rows), np.uint64), before + predicted)
     judged = _absorb(seen, truths)
     # Ready scores have nothing but their true values to be told apart by.
-    return (judged if rows.prediction is None else seen), judged
-
-
-def sample(positions: Ints, share: float) -> Ints:
-    """Return the indices of about this share of the rows. A row is in or out whichever batch it is in."""
-    if share >= 1:
-        return np.arange(len(positions))
-    return np.flatnonzero(keys(positions, _SEED) < np.uint64(share * 2.0**64))
+    return (seen if predicted else judged), judged
 
 
 def _absorb(hashes: Ints, columns: list[Array]) -> Ints:
     for column in columns:
-        hashes = keys(hashes ^ column.view(np.uint64), _SEED)
+        hashes = hashed(hashes ^ column.view(np.uint64), ROW_SEED)
     return hashes
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from otcp_dist.arrays import Ints
-from otcp_dist.jobs.monitor.counting import Judge, require_truth, reuse_notes, with_clock
+from otcp_dist.jobs.checks import require_truth, reuse_notes
+from otcp_dist.jobs.monitor.counting import Judge, with_clock
 from otcp_dist.jobs.monitor.labels import join_labels
 from otcp_dist.jobs.monitor.stream import Pass, Tallies, align
 from otcp_dist.monitoring.cells import reconcile, spans
@@ -53,8 +54,8 @@ def monitor_source(
 ) -> Result:
     """Count the rows that the history lacks against one stored version."""
     require_truth(source, " For the output of score, pass --labels.")
-    level = confidence or calibration.region.confidence
-    calibration.region.check_rows(calibration.region.order_statistics, level)
+    level = confidence or calibration.predictor.confidence
+    calibration.predictor.check_rows(calibration.predictor.order_statistics, level)
     result = _monitor(source, [Judge(calibration, level, level)], None, store, windows, session)
     return result | {"notes": result["notes"] + reuse_notes(source, calibration)}
 
@@ -74,7 +75,7 @@ def _monitor(
         history = session.stage("read history", History.read, store, windows)
         clock = None if windows.by_time else align(source, history.stretches, pool)
         edges = {kind: spans(history.of(kind)) for kind in KINDS}
-        each_batch = Pass(windows, judges, assign, clock, edges, source.layout.id is not None)
+        each_batch = Pass(windows, judges, assign, clock, edges, source.layout)
         tallies = session.stage("tally", source.fold, pool, each_batch) or Tallies({})
         stretches = []
         if clock and (new := source.rows - clock.starts[-1]):

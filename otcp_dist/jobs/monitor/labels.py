@@ -14,17 +14,19 @@ from otcp_dist.arrays import Ints
 from otcp_dist.errors import InputError
 from otcp_dist.jobs.monitor.counting import Judge
 from otcp_dist.jobs.score.columns import carried_name
+from otcp_dist.keys import as_text
 from otcp_dist.runtime.source import Source
 from otcp_dist.settings.columns import ColumnSettings
 from otcp_dist.settings.monitor import MonitorJob
 from otcp_dist.store.calibration import Calibration
 from otcp_dist.store.versions import Store, version_name
-from otcp_dist.tables.arrow import as_text, from_numpy, from_strings, to_numpy
+from otcp_dist.tables.arrow import from_numpy, to_numpy
 from otcp_dist.tables.table import Table, open_table
 from otcp_dist.tables.values import Values
+from otcp_dist.tasks.binding import bind_layout
 from otcp_dist.tasks.layout import Layout
-from otcp_dist.tasks.roles import bind_truths
-from otcp_dist.tasks.rows import BATCH_ROWS, Rows
+from otcp_dist.tasks.reading import BATCH_ROWS
+from otcp_dist.tasks.rows import Rows
 
 _SCORED = "With --labels, DATA must be the output of `otcp score`."
 _JUDGE, POSITION = "otcp_judge", "otcp_position"
@@ -56,7 +58,7 @@ def join_labels(job: MonitorJob, layout: Layout, store: Store, folder: Path) -> 
         judges = _judges(database, store)
         notes = _join(database, joined, scored, labels)
     table = open_table(joined, settings)
-    bound = _as_scored(judges[-1].calibration.layout).bind(table, settings)
+    bound = bind_layout(_as_scored(judges[-1].calibration.layout), table, settings)
     return Labelled(Source(table, bound.carrying([_JUDGE])), judges, notes)
 
 
@@ -76,8 +78,8 @@ def side_by_side(
 
 
 def truths_in(labels: Table, job: ColumnSettings, layout: Layout) -> tuple[str, ...]:
-    truths = bind_truths(labels.columns, job, layout.task, layout.names, layout.truths)
-    if not truths or layout.task == "scores":
+    truths = layout.task.find_truths(layout, labels.columns, job)
+    if not truths:
         raise InputError(
             f"{labels.name} has no true values for predictions. Name them with --target or --label."
         )
@@ -133,12 +135,7 @@ def _id(table: Table, whole: bool, name: str, values: Values) -> pa.Array:
 
 
 def _truth(layout: Layout, name: str, values: Values) -> pa.Array:
-    if layout.task == "classification":
-        labels = values.labels(name, layout.names)
-        return from_strings(layout.names).take(from_numpy(labels, labels >= 0))
-    numbers = values.numbers(name).astype(np.float64)
-    values.reject(np.isinf(numbers), lambda _: f"{name} is infinite")
-    return from_numpy(numbers, np.isfinite(numbers))
+    return layout.task.read_truth(values, layout, name)
 
 
 def _positions(name: str, values: Values) -> pa.Array:
@@ -172,7 +169,7 @@ def _judges(database: Any, store: Store) -> list[Judge]:
         raise InputError(
             "The rows were scored by versions with different columns. Monitor each output alone."
         )
-    return [Judge(loaded[name], float(level), loaded[name].region.confidence) for name, level in used]
+    return [Judge(loaded[name], float(level), loaded[name].predictor.confidence) for name, level in used]
 
 
 def _join(database: Any, path: str, scored: Table, labels: Table) -> list[str]:

@@ -16,6 +16,7 @@ from otcp_dist.monitoring.windows import Windows
 from otcp_dist.runtime.pool import Pool
 from otcp_dist.runtime.source import Source
 from otcp_dist.store.history import Stretch
+from otcp_dist.tasks.layout import Layout
 from otcp_dist.tasks.rows import Rows
 
 
@@ -41,7 +42,7 @@ def align(source: Source, stretches: Sequence[Stretch], pool: Pool) -> Clock:
     starts, places = [0], []
     while fitting := [each for each in candidates if starts[-1] + each.rows <= source.rows]:
         ends = np.unique([starts[-1] + each.rows for each in fitting])
-        digests = source.fold(pool, partial(_digests_up_to, starts[-1], ends, source.layout.id is not None))
+        digests = source.fold(pool, partial(_digests_up_to, starts[-1], ends, source.layout))
         assert digests is not None
         found = dict(zip((ends - starts[-1]).tolist(), digests.tolist(), strict=True))
         # True values that have arrived since must not make the rows look new.
@@ -62,9 +63,9 @@ def _from_the_start(stretches: Sequence[Stretch]) -> list[Stretch]:
     return joined
 
 
-def _digests_up_to(start: int, ends: Ints, has_id: bool, rows: Rows) -> Ints:
+def _digests_up_to(start: int, ends: Ints, layout: Layout, rows: Rows) -> Ints:
     sums = np.zeros((len(rows) + 1, 2), np.uint64)
-    np.cumsum(np.column_stack(identities(rows, has_id)), axis=0, out=sums[1:])
+    np.cumsum(np.column_stack(identities(rows, layout)), axis=0, out=sums[1:])
     digests: Ints = sums[np.searchsorted(rows.position, ends)] - sums[np.searchsorted(rows.position, start)]
     return digests
 
@@ -109,10 +110,10 @@ class Pass:
     assign: Callable[[Rows], Ints] | None
     clock: Clock | None
     spans: dict[str, Ints]
-    has_id: bool
+    layout: Layout
 
     def __call__(self, rows: Rows) -> Tallies:
-        hashes = identities(rows, self.has_id)
+        hashes = identities(rows, self.layout)
         result = Tallies({}, skipped=rows.skipped, pending=int((~rows.known).sum()))
         if self.clock:
             new = np.searchsorted(rows.position, self.clock.starts[-1])
@@ -133,7 +134,7 @@ class Pass:
         return result
 
     def _calibrated_on(self, rows: Rows, judge: int) -> Bools:
-        span = self.judges[judge].calibration.facts["time_range"]
+        span = self.judges[judge].calibration.facts.time_range
         if span is None or rows.time is None:
             return np.zeros(len(rows), bool)
         inside: Bools = (rows.time >= span[0]) & (rows.time <= span[1])

@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from otcp_dist.conformal.fit import fitting
 from otcp_dist.errors import InputError
 from otcp_dist.jobs.calibrate.job import build, renew
 from otcp_dist.jobs.monitor.counting import MAX_WINDOWS, with_clock
-from otcp_dist.jobs.monitor.identity import sample
 from otcp_dist.jobs.policy.regroup import regrouped
 from otcp_dist.jobs.policy.replay import Replay, Timeline
 from otcp_dist.jobs.report import write_page
@@ -14,6 +12,7 @@ from otcp_dist.monitoring.policy import Policy
 from otcp_dist.monitoring.review import coverage_of, diagnosis_of, groups_of
 from otcp_dist.monitoring.tally import finite
 from otcp_dist.monitoring.windows import Windows
+from otcp_dist.runtime.hashing import even_sample
 from otcp_dist.runtime.pool import Pool
 from otcp_dist.runtime.session import Result, Session
 from otcp_dist.runtime.source import Source
@@ -31,7 +30,7 @@ def run(job: BacktestJob, session: Session) -> Result:
     policy, settings = Policy(PolicySettings.of(job)), FitSettings.of(job)
     source = with_clock(session.stage("plan", Source.open, job, session.pool), policy.windows)
     layout = source.layout
-    fitting.check_settings(layout.task, bool(layout.features), settings)
+    layout.task.check(settings)
     most = min(job.max_rows, _MAX_NUMBERS // (len(layout.names) + len(layout.features)))
     share = min(1.0, most / source.rows)
     timeline = session.stage("read", _timeline, source, policy.windows, share, session.pool)
@@ -61,8 +60,8 @@ def run(job: BacktestJob, session: Session) -> Result:
 
 def _timeline(source: Source, windows: Windows, share: float, pool: Pool) -> Timeline:
     def sampled(rows: Rows) -> list[Rows]:
-        chosen = sample(rows.position, share)
-        return [rows.only_fit_columns().take(chosen[rows.known[chosen]])]
+        chosen = even_sample(rows.position, share)
+        return [rows.for_calibration().take(chosen[rows.known[chosen]])]
 
     parts = source.fold(pool, sampled)
     if not parts or not len(rows := Rows.concat(parts)):

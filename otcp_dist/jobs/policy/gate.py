@@ -9,12 +9,11 @@ import numpy as np
 from scipy.special import stdtrit
 
 from otcp_dist.arrays import Bools, Ints
-from otcp_dist.conformal.thresholds.order_statistics import OrderStatistics
 from otcp_dist.errors import InputError
-from otcp_dist.jobs.calibrate.split import Survey
-from otcp_dist.jobs.monitor.counting import require_truth
-from otcp_dist.jobs.monitor.identity import sample
+from otcp_dist.jobs.calibrate.split import DistinctBlocks
+from otcp_dist.jobs.checks import require_truth
 from otcp_dist.monitoring.windows import Windows
+from otcp_dist.runtime.hashing import even_sample
 from otcp_dist.runtime.pool import Pool
 from otcp_dist.runtime.session import Result, Session
 from otcp_dist.runtime.source import Source
@@ -22,6 +21,7 @@ from otcp_dist.settings.columns import ColumnSettings
 from otcp_dist.settings.versions import GateSettings, PromoteJob
 from otcp_dist.store.calibration import Calibration
 from otcp_dist.store.versions import Store
+from otcp_dist.tasks.binding import bind_layout
 from otcp_dist.tasks.rows import Rows
 
 HELD_ONE_IN = 4
@@ -42,15 +42,14 @@ class Holdout:
 
     @classmethod
     def of(cls, source: Source, pool: Pool) -> Self:
-        survey = replace(source, layout=replace(source.layout, block=None)).fold(pool, Survey.of)
+        survey = replace(source, layout=replace(source.layout, block=None)).fold(pool, DistinctBlocks.of)
         assert survey is not None
         blocks = np.array_split(np.sort(survey.values), min(_BLOCKS, len(survey.values)))
         held = (np.arange(len(blocks))[::-1] % HELD_ONE_IN == 1) & (len(blocks) >= HELD_ONE_IN)
         return cls(np.array([block[0] for block in blocks]), np.append(False, held))
 
     def holds(self, rows: Rows) -> Bools:
-        assert rows.time is not None
-        return self.held[np.searchsorted(self.starts, rows.time, "right")]
+        return self.held[np.searchsorted(self.starts, rows.clock, "right")]
 
     def leaves(self, rows: Rows) -> Bools:
         return ~self.holds(rows)
@@ -87,7 +86,7 @@ def promote_if_sound(job: PromoteJob, store: Store, session: Session) -> Result:
         "plan", Source.open, job.model_copy(update={"data": job.gate}), session.pool, candidate.layout
     )
     require_truth(source)
-    if source.table.fingerprint == candidate.facts["fingerprint"]:
+    if source.table.fingerprint == candidate.facts.fingerprint:
         raise InputError(
             f"{candidate.version} was calibrated on {source.name}. Give --gate rows that it has not seen."
         )
@@ -111,9 +110,9 @@ def judge(
     if not (parts := unseen.fold(pool, take)) or not len(held := Rows.concat(parts)):
         return Verdict(True, "There were too few distinct times to hold any rows out for the gate.")
     member = candidate.assess(held).member
-    coverage, level = float(member.mean()), candidate.region.confidence
+    coverage, level = float(member.mean()), candidate.predictor.confidence
     margin = _margin(
-        member, _units(held, Windows.parse(settings.window)), level, candidate.facts["rows_threshold"]
+        member, _units(held, Windows.parse(settings.window)), level, candidate.facts.rows_threshold
     )
     found = partial(Verdict, rows=len(held), coverage=coverage)
     covers = f"It covered {coverage:.1%} of {len(held):,} unseen rows, for a level of {level:g}"
@@ -134,7 +133,7 @@ def judge(
 
 
 def _sampled(share: float, rows: Rows) -> list[Rows]:
-    chosen = sample(rows.position, share)
+    chosen = even_sample(rows.position, share)
     return [replace(rows, id=None).take(chosen[rows.known[chosen]])]
 
 
@@ -164,30 +163,29 @@ def _as_read_by(
     current: Calibration, candidate: Calibration, source: Source, settings: GateSettings
 ) -> Source | None:
     """Return the source with the current version's columns, or None if it predicts something else."""
-    if (current.layout.task, {*current.layout.names}) != (candidate.layout.task, {*candidate.layout.names}):
+    if (current.layout.task.name, {*current.layout.names}) != (
+        candidate.layout.task.name,
+        {*candidate.layout.names},
+    ):
         return None
     try:
-        return replace(source, layout=current.layout.bind(source.table, ColumnSettings.of(settings)))
+        return replace(source, layout=bind_layout(current.layout, source.table, ColumnSettings.of(settings)))
     except InputError:
         return None
 
 
 def _stretched(calibration: Calibration, rows: Rows, coverage: float) -> Calibration:
     """Multiply all thresholds by one factor, so that this share of the rows is covered."""
-    region, found = calibration.region, calibration.assess(rows, value=True)
-    assert found.value is not None
-    thresholds = np.maximum(region.thresholds(), np.float32(1e-12))
-    factor = np.quantile(found.value / thresholds[found.group], coverage, method="higher")
-    order_statistics = OrderStatistics(
-        thresholds * np.float32(factor), region.order_statistics.rows.cumsum(), np.arange(len(thresholds) + 1)
+    found = calibration.assess(rows)
+    factor = np.quantile(
+        found.value / np.maximum(found.threshold, np.float32(1e-12)), coverage, method="higher"
     )
-    return replace(calibration, region=region.with_order_statistics(order_statistics))
+    return replace(calibration, predictor=calibration.predictor.scaled(float(factor)))
 
 
 def _size(calibration: Calibration, rows: Rows) -> float:
     some = rows.take(np.arange(0, len(rows), math.ceil(len(rows) / _SIZED_ROWS)))
-    sizes = calibration.assess(some, size=True).size
-    assert sizes is not None
+    sizes = calibration.assess(some).size
     return float(sizes.mean())
 
 
@@ -198,7 +196,7 @@ def _ratio(size: float, other: float) -> float | None:
 
 def _widening(candidate: Calibration, current: Calibration, ratio: float | None) -> float:
     """Damage to all recent rows, such as new units, spoils the held-out ones too. Only this shows it."""
-    retrained = candidate.facts.get("model_version") != current.facts.get("model_version")
-    if ratio is None or retrained or candidate.layout.task == "classification":
+    retrained = candidate.facts.model_version != current.facts.model_version
+    if ratio is None or retrained or not candidate.layout.task.sizes_are_volumes:
         return 1.0
     return float(ratio ** (1 / len(candidate.layout.names)))

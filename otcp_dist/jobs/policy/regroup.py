@@ -2,14 +2,13 @@
 
 from collections import Counter
 from dataclasses import replace
-from functools import partial
 
 from otcp_dist.conformal.thresholds.groups import Groups
 from otcp_dist.conformal.thresholds.order_statistics import rows_needed
 from otcp_dist.monitoring.policy import Policy
 from otcp_dist.runtime.pool import Pool
 from otcp_dist.runtime.source import Source
-from otcp_dist.store.calibration import Calibration, group_sizes
+from otcp_dist.store.calibration import Calibration
 
 _HEADROOM = 5
 """The thinnest group caps the controller's level, so it needs this many times the rows."""
@@ -17,11 +16,13 @@ _HEADROOM = 5
 
 def regrouped(calibration: Calibration, fitted_on: Source, policy: Policy, pool: Pool) -> Calibration:
     """Keep only the groups that the policy's recent windows can serve. The result must be renewed."""
-    region, layout = calibration.region, calibration.layout
+    region, layout = calibration.predictor, calibration.layout
     if not region.groups.grouped or policy.settings.policy == "never":
         return calibration
-    sizes = fitted_on.fold(pool, partial(group_sizes, layout)) or Counter()
+    sizes = fitted_on.fold(pool, lambda rows: rows.cases.group.take(rows.known).counts()) or Counter()
     expected = sizes.total() * policy.recent // (policy.settings.warmup - policy.recent)
     needed = rows_needed(region.confidence) * (_HEADROOM if policy.follows_controller else 1)
     classes = len(layout.names) if layout.group_by_label else None
-    return replace(calibration, region=replace(region, groups=Groups.fit(sizes, expected, needed, classes)))
+    return replace(
+        calibration, predictor=replace(region, groups=Groups.fit(sizes, expected, needed, classes))
+    )

@@ -87,14 +87,14 @@ class Replay:
         return self.renew(fitted, recent)
 
     def _score(self, now: int, calibration: Calibration, refitted: bool) -> None:
-        level = target = calibration.region.confidence
+        level = target = calibration.predictor.confidence
         if self.policy.follows_controller and self.watch.controller.target == target:
-            level = self.watch.controller.level(calibration.region.max_confidence)
-            self.at_limit += self.watch.controller.at_limit(calibration.region.max_confidence)
+            level = self.watch.controller.level(calibration.predictor.max_confidence)
+            self.at_limit += self.watch.controller.at_limit(calibration.predictor.max_confidence)
         judge, rows = Judge(calibration, level, target), self.timeline.within(range(now, now + 1))
         sums = {name: array[0] for name, array in judge.sums(rows, np.zeros(len(rows), int), 1).items()}
         cell = Cell(now, judge.version, level, target, len(rows), now, now, np.empty(0, int), sums)
-        size = finite(np.asarray(calibration.assess(rows, level, size=True).size).mean())
+        size = finite(np.asarray(calibration.assess(rows, level).size).mean())
         self.subjects[judge.version] = judge.subject()
         self._unlabelled.append(len(self.cells))
         self.cells.append(cell)

@@ -1,11 +1,9 @@
 """Score: apply one version to a table, and write a row of Parquet for each of its rows."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, fields, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +12,7 @@ from otcp_dist.conformal.thresholds.groups import OTHER
 from otcp_dist.errors import InputError
 from otcp_dist.files import absolute
 from otcp_dist.jobs.score.columns import scored_batch
+from otcp_dist.monitoring.coverage import Coverage
 from otcp_dist.runtime.session import Result, Session
 from otcp_dist.runtime.source import Source
 from otcp_dist.settings.jobs import ScoreJob
@@ -22,7 +21,7 @@ from otcp_dist.store.versions import Store
 from otcp_dist.tables.output import Output
 from otcp_dist.tables.partition import Partition
 from otcp_dist.tasks.layout import Layout
-from otcp_dist.tasks.rows import read_rows
+from otcp_dist.tasks.reading import read_rows
 
 
 def run(job: ScoreJob, session: Session) -> Result:
@@ -33,7 +32,7 @@ def run(job: ScoreJob, session: Session) -> Result:
         layout = layout.carrying([time])
     if layout.block:
         layout = layout.carrying([layout.block])
-    level = calibration.region.confidence
+    level = calibration.predictor.confidence
     facts = {
         "store": absolute(job.store),
         "name": job.name,
@@ -59,45 +58,32 @@ def _load(job: ScoreJob) -> Calibration:
     if job.follow_controller:
         from otcp_dist.store.history import controller_level
 
-        if confidence is not None and confidence != calibration.region.confidence:
+        if confidence is not None and confidence != calibration.predictor.confidence:
             raise InputError("--follow-controller sets the level itself. Leave --confidence out.")
         level = controller_level(store, str(calibration.version))
-        confidence = level and min(level, calibration.region.max_confidence)
+        confidence = level and min(level, calibration.predictor.max_confidence)
     return calibration.at(confidence)
 
 
 def _score_partition(calibration: Calibration, layout: Layout, output: Output, partition: Partition) -> None:
+    calibration, groups = replace(calibration, layout=layout), calibration.predictor.groups
     counts: Counter[str] = Counter()
-    calibration, groups = replace(calibration, layout=layout), calibration.region.groups
 
     def batches() -> Iterator[pa.RecordBatch]:
         for rows in read_rows(partition, layout):
-            truth = layout.has_truth
-            found = calibration.assess(rows, size=True, bounds=True, rank=truth, p_value=truth)
-            assert found.size is not None
-            tally: dict[str, Any] = {
-                "rows": len(rows),
-                "skipped": rows.skipped,
-                "known": int(np.count_nonzero(rows.known)),
-                "covered": int(np.count_nonzero(found.covered & rows.known)),
-                "size": float(found.size.sum()),
-            }
+            assessment = calibration.assess(rows)
+            yield scored_batch(calibration, rows, assessment)
+            counts.update(asdict(Coverage.of(assessment, rows.known)), skipped=rows.skipped)
             if layout.group and groups.names[-1] == OTHER:
-                tally["other"] = int(np.count_nonzero(found.group == len(groups.names) - 1))
-            counts.update(tally)
-            yield scored_batch(calibration, rows, found)
+                counts["other"] += int(np.count_nonzero(assessment.group == len(groups.names) - 1))
 
     output.write_part(partition.index, batches(), lambda: dict(counts))
 
 
 def _summary(totals: Counter[str]) -> Result:
-    size = totals["size"] / totals["rows"] if totals["rows"] else math.inf
-    other = [f'{totals["other"]:,} rows of thin or unseen groups took the threshold of "{OTHER}".']
-    return {
-        "rows": totals["rows"],
-        "pending": totals["rows"] - totals["known"],
-        "skipped": totals["skipped"],
-        "coverage": totals["covered"] / totals["known"] if totals["known"] else None,
-        "mean_size": size if math.isfinite(size) else None,
-        "notes": other if totals["other"] else [],
-    }
+    coverage = Coverage(**{each.name: totals[each.name] for each in fields(Coverage)})
+    notes = []
+    if totals["other"]:
+        notes.append(f'{totals["other"]:,} rows of thin or unseen groups took the threshold of "{OTHER}".')
+    counts = {"rows": coverage.rows, "pending": coverage.pending, "skipped": totals["skipped"]}
+    return counts | coverage.figures() | {"notes": notes}

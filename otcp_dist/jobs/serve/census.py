@@ -11,13 +11,14 @@ import numpy as np
 from otcp_dist.arrays import Ints
 from otcp_dist.jobs.monitor.counting import check_size
 from otcp_dist.jobs.monitor.identity import identities
+from otcp_dist.keys import distinct_text
 from otcp_dist.monitoring.tally import Tally, encode, least
 from otcp_dist.monitoring.windows import Windows
 from otcp_dist.runtime.pool import Pool
-from otcp_dist.runtime.source import Source, kept
-from otcp_dist.tables.arrow import distinct_text
+from otcp_dist.runtime.source import Source
 from otcp_dist.tables.listing import File
 from otcp_dist.tables.partition import FilePiece
+from otcp_dist.tasks.layout import Layout
 from otcp_dist.tasks.rows import Rows
 
 
@@ -54,7 +55,7 @@ def count_files(
         return counts
     source = replace(source, origin=replace(source.table, partitions=partitions))
     for (url, model), tally in (
-        source.fold(pool, partial(_tally, urls, ends, windows), _merge) or {}
+        source.fold(pool, partial(_tally, urls, ends, windows, source.layout), _merge) or {}
     ).items():
         columns = (tally.keys, tally.sums["rows"], tally.minima["first"], tally.sums["digest"])
         if url in wanted:
@@ -87,19 +88,22 @@ def models_of(rows: Rows) -> tuple[list[str | None], Ints]:
     return names.to_pylist(), codes
 
 
-def _tally(urls: Sequence[str], ends: Ints, windows: Windows, rows: Rows) -> _Tallies:
-    if not len(rows := kept(rows, rows.known)):
+def _tally(urls: Sequence[str], ends: Ints, windows: Windows, layout: Layout, rows: Rows) -> _Tallies:
+    if not len(rows := rows.where(rows.known)):
         return {}
     url = urls[np.searchsorted(ends, rows.position[0], "right")]  # A batch never spans two files.
     models, codes = models_of(rows)
-    return {(url, model): _by_window(kept(rows, codes == code), windows) for code, model in enumerate(models)}
+    return {
+        (url, model): _by_window(rows.where(codes == code), windows, layout)
+        for code, model in enumerate(models)
+    }
 
 
-def _by_window(rows: Rows, windows: Windows) -> Tally:
+def _by_window(rows: Rows, windows: Windows, layout: Layout) -> Tally:
     assert rows.time is not None
     keys, codes = encode(windows.index(rows.time))
     digests = np.zeros(len(keys), np.uint64)
-    np.add.at(digests, codes, identities(rows, has_id=False)[1])
+    np.add.at(digests, codes, identities(rows, replace(layout, id=None))[1])
     return Tally(
         keys, {"rows": np.bincount(codes), "digest": digests}, {"first": least(codes, len(keys), rows.time)}
     )

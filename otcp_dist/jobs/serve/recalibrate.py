@@ -1,19 +1,17 @@
 """Recalibrate: ask the policy, make a candidate from the trailing windows, and put it through the gate."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from otcp_dist.arrays import Bools
 from otcp_dist.errors import InputError
 from otcp_dist.jobs import versions
 from otcp_dist.jobs.calibrate.job import build, renew
-from otcp_dist.jobs.monitor.identity import sample
 from otcp_dist.jobs.policy import gate
 from otcp_dist.jobs.policy.regroup import regrouped
 from otcp_dist.jobs.serve.recent import Recent
 from otcp_dist.jobs.serve.watch import load_current, misfit, monitor_recent, tried
 from otcp_dist.monitoring.policy import Plan, Policy
+from otcp_dist.runtime.hashing import even_sample
 from otcp_dist.runtime.session import Result, Session
 from otcp_dist.runtime.source import Source
 from otcp_dist.settings.fit import FitSettings
@@ -58,7 +56,7 @@ def _map_end(current: Calibration | None, recent: Recent) -> int | None:
     """Return the first window after all that the current map saw."""
     if current is None:
         return None
-    if (last := current.facts.get("map_until") or (current.facts["time_range"] or [None])[-1]) is None:
+    if (last := current.facts.map_until or (current.facts.time_range or [None])[-1]) is None:
         # A map of unknown age may have seen any row, so it is due for a refit and never gets a new threshold.
         return recent.end - recent.job.warmup - recent.job.refit_every
     return recent.windows.index(int(last)) + 1
@@ -97,14 +95,12 @@ def _carry_out(
         "map_until": recent.windows.start(map_end) - 1,
         "fingerprint": None,
     }
-    candidate = session.stage(
-        "publish", replace(candidate, facts=candidate.facts | facts).publish, store, False
-    )
+    candidate = session.stage("publish", candidate.with_facts(**facts).publish, store, False)
     held_rows = recent.rows_in(plan.threshold) // gate.HELD_ONE_IN
     held = newest.where(holdout.holds)
     verdict = session.stage("gate", gate.judge, candidate, current, held, held_rows, recent.job, session.pool)
     decision = verdict.enact(store, str(candidate.version), current.version if current else None, why)
-    return decision | {"refit": kept is None, "rows_threshold": candidate.facts["rows_threshold"]}
+    return decision | {"refit": kept is None, "rows_threshold": candidate.facts.rows_threshold}
 
 
 def _candidate(
@@ -129,7 +125,7 @@ def _candidate(
 
 def _as_if_gated(rows: Rows) -> Bools:
     """Groups must be large enough for a threshold without the share of rows that the gate holds out."""
-    return np.isin(np.arange(len(rows)), sample(rows.position, 1 / gate.HELD_ONE_IN), invert=True)
+    return np.isin(np.arange(len(rows)), even_sample(rows.position, 1 / gate.HELD_ONE_IN), invert=True)
 
 
 def _policy(recent: Recent) -> Policy:

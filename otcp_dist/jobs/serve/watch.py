@@ -34,9 +34,9 @@ def misfit(current: Calibration | None, recent: Recent) -> str | None:
     """Return why the current version cannot go on serving these rows, whatever its coverage."""
     if current is None:
         return "There was no version yet."
-    if recent.job.model_version and current.facts.get("model_version") != recent.model:
+    if recent.job.model_version and current.facts.model_version != recent.model:
         return f"{current.version} was not calibrated for model version {recent.model}."
-    if current.facts.get("recipe", recent.recipe) != recent.recipe:
+    if current.facts.recipe not in (None, recent.recipe):
         return f"The settings have changed since {current.version}."
     return None
 
@@ -59,7 +59,7 @@ def monitor_recent(current: Calibration, recent: Recent, store: Store, session: 
         notes = ["The data has not changed, so none of it was read."]
         return {"verdict": verdict, "alarm": alarm_stands(store, version), "version": version, "notes": notes}
     source = session.stage("plan", recent.source, session.pool, current.layout)
-    if span := current.facts["time_range"]:
+    if span := current.facts.time_range:
         source = between(source, span[1] + 1)
     result = monitor_source(source, current, store, recent.windows, session)
     remember(store, "watch", key, result["verdict"])

@@ -17,7 +17,7 @@ from zarr.storage import FsspecStore
 from otcp_dist.arrays import Array
 from otcp_dist.errors import InputError
 from otcp_dist.files import is_local, open_location, reaching
-from otcp_dist.tables.arrow import as_text
+from otcp_dist.keys import as_text
 from otcp_dist.tables.formats.memory import to_column
 from otcp_dist.tables.listing import File
 from otcp_dist.tables.partition import FilePiece, Piece

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from otcp_dist import InputError, fit_label_sets, fit_region
-from otcp_dist.conformal.base import Cases
+from otcp_dist.conformal.region_assessment import RegionCases
 from tests.helpers import assert_follows_the_coverage_law
 
 
@@ -113,7 +113,7 @@ def test_adaptive_regions_follow_the_law_and_even_out_coverage(rng, options):
     )
 
     def values(rows):
-        return region.values(Cases(np.zeros(300, "i4")[rows], new[rows], features=new_features[rows]))
+        return region.values(RegionCases.of_scores(new[rows], features=new_features[rows]))
 
     np.testing.assert_array_equal(values(slice(None))[:30], [values(slice(i, i + 1))[0] for i in range(30)])
     ranks = np.array([[0.5, 0.0], [-0.2, 0.6]])

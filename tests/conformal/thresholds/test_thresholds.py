@@ -42,7 +42,7 @@ def test_every_group_gets_its_exact_order_statistic_however_the_rows_are_cut(see
         values, groups, confidence, np.sort(rng.integers(len(values), size=4)), 10**9
     )
     expected = [exact(values[groups == group], confidence) for group in range(count)]
-    np.testing.assert_array_equal(order_statistics.values[order_statistics.rungs_at(confidence)], expected)
+    np.testing.assert_array_equal(order_statistics.values[order_statistics.places_at(confidence)], expected)
     whole = ladder_of(values, groups, confidence, claimed_rows=10**9)
     np.testing.assert_array_equal(order_statistics.values, whole.values)
     np.testing.assert_array_equal(order_statistics.counts, whole.counts)
@@ -62,7 +62,7 @@ def test_a_guess_spares_a_pass_if_good_and_never_changes_the_threshold(rng, erro
     order_statistics = select(
         scan, 10**9, 1, 0.9, lambda order_statistics: None, lambda: error * values[:60_000]
     )
-    assert order_statistics.values[order_statistics.rungs_at(0.9)] == exact(values, 0.9)
+    assert order_statistics.values[order_statistics.places_at(0.9)] == exact(values, 0.9)
     assert len(sieves) == passes
     np.testing.assert_array_equal(
         order_statistics.counts, np.searchsorted(np.sort(values), order_statistics.values, "right")

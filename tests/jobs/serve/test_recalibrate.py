@@ -23,7 +23,7 @@ def test_a_first_version_is_due_and_learns_from_the_newest_rows(stream):
     assert (result["current"], result["refused"]) == ("v1", False)
     assert result["gate"]["rows"] + result["rows_threshold"] == 4 * 400
     assert result["gate"]["rows"] == pytest.approx(400, abs=20)
-    assert facts(stream)["time_range"][1] == (START + 16 * DAY - DAY // 400).astype(int)
+    assert facts(stream).time_range[1] == (START + 16 * DAY - DAY // 400).astype(int)
     assert stream.coverage(1) == pytest.approx(0.9, abs=0.035)
     assert stream.run("watch")["due"] is None
 
@@ -34,7 +34,7 @@ def test_the_threshold_rolls_each_window_and_the_map_is_refitted_on_time(stream)
     for day in range(16, 20):
         stream.arrive([day])
         refits.append(stream.run("recalibrate")["refit"])
-        assert facts(stream)["map_until"] < (START + (day - 3) * DAY).astype(int)
+        assert facts(stream).map_until < (START + (day - 3) * DAY).astype(int)
     assert refits == [True, False, False, True, False]
 
 
@@ -72,7 +72,7 @@ def test_only_the_trailing_windows_are_read(stream):
     old.write_bytes(bytes(before.st_size))
     os.utime(old, ns=(before.st_atime_ns, before.st_mtime_ns))
     stream.run("recalibrate", refit_every=1)
-    assert facts(stream)["time_range"][0] == (START + 16 * DAY).astype(int)
+    assert facts(stream).time_range[0] == (START + 16 * DAY).astype(int)
 
 
 def test_an_unfinished_window_a_late_one_and_a_wild_date_are_not_learned_from(tmp_path):
@@ -81,7 +81,7 @@ def test_an_unfinished_window_a_late_one_and_a_wild_date_are_not_learned_from(tm
     stream.arrive(range(21), start=today - 20 * DAY)
     stream.arrive([9000], rows=1, start=today)
     stream.run("recalibrate")
-    assert facts(stream)["time_range"][1] == (today - 2 * DAY - DAY // 400).astype(int)
+    assert facts(stream).time_range[1] == (today - 2 * DAY - DAY // 400).astype(int)
 
 
 def test_new_files_with_no_rows_or_no_true_values_do_no_harm(stream):
@@ -148,8 +148,8 @@ def test_a_retrained_model_is_never_mixed_with_the_old_one(tmp_path):
     assert "model version new" in watched["verdict"]
     assert watched["due"]
     result = stream.run("recalibrate")
-    assert (result["current"], facts(stream)["model_version"]) == ("v2", "new")
-    assert facts(stream)["rows"] + result["gate"]["rows"] == 800
+    assert (result["current"], facts(stream).model_version) == ("v2", "new")
+    assert facts(stream).rows + result["gate"]["rows"] == 800
     assert stream.coverage(1) == pytest.approx(0.9, abs=0.06)
     stream.arrive([18], 20, release="old")
     write(days_table([18], 1, release="new"), tmp_path / "data/new.parquet")
@@ -181,7 +181,7 @@ def test_a_retrained_model_file_brings_a_refit(tmp_path):
 def test_a_change_of_settings_refits(stream):
     stream.run("recalibrate")
     result = stream.run("recalibrate", method="otcp", confidence=0.8)
-    assert (result["refit"], result["current"], facts(stream)["method"]) == (True, "v2", "otcp")
+    assert (result["refit"], result["current"], facts(stream).method) == (True, "v2", "otcp")
 
 
 @pytest.mark.parametrize(("time_column", "refit"), [("time", False), (None, True)])

@@ -51,7 +51,7 @@ def save(tmp_path):
 
 
 def assert_is_the_frame(rows):
-    assert_array_equal(rows.scores, residuals(FRAME))
+    assert_array_equal(rows.cases.scores, residuals(FRAME))
     assert rows.id.to_pylist() == FRAME.id.tolist()
 
 
@@ -76,7 +76,7 @@ def test_compressed(tmp_path, suffix):
 def test_other_encodings_are_named_by_the_user(save, encoding):
     path = save(FRAME.assign(site="Zürich").to_csv(index=False), encoding)
     assert "--encoding" in refusal(path)
-    assert read(path, encoding=encoding, group="site")[1].group[0].as_py() == "Zürich"
+    assert read(path, encoding=encoding, group="site")[1].cases.group.to_arrow()[0].as_py() == "Zürich"
 
 
 def test_ids_are_kept_as_written(save):
@@ -106,12 +106,12 @@ def test_unclear_files_are_refused(save, text, words):
 
 
 def test_flags_settle_what_is_unclear(save):
-    assert read(save("y;pred\n1.234;2\n1,5;2\n"), decimal=",")[1].scores.tolist() == [[1232], [-0.5]]
-    assert read(save("y:pred\n1:3\n"), delimiter=":")[1].scores.tolist() == [[-2]]
+    assert read(save("y;pred\n1.234;2\n1,5;2\n"), decimal=",")[1].cases.scores.tolist() == [[1232], [-0.5]]
+    assert read(save("y:pred\n1:3\n"), delimiter=":")[1].cases.scores.tolist() == [[-2]]
 
 
 def test_a_point_that_can_mean_only_one_thing_needs_no_flag(save):
-    assert read(save("y;pred\n1.234,5;2.5\n"))[1].scores.tolist() == [[1232]]
+    assert read(save("y;pred\n1.234,5;2.5\n"))[1].cases.scores.tolist() == [[1232]]
 
 
 @pytest.mark.parametrize("note", ["plain", "a, b", 'two\nlines, "quoted"\n'])
@@ -123,14 +123,14 @@ def test_a_large_file_is_divided_without_cutting_a_row(tmp_path, monkeypatch, no
     frame.to_csv(url, index=False)
     assert (len(open_table(url, ColumnSettings()).partitions) > 1) == ("\n" not in note)
     _, rows = read(url, group="note")
-    assert_array_equal(rows.scores, residuals(frame))
+    assert_array_equal(rows.cases.scores, residuals(frame))
     assert_array_equal(rows.position, frame.index)
-    assert rows.group.unique().to_pylist() == [note.strip()]
+    assert rows.cases.group.to_arrow().dictionary_decode().unique().to_pylist() == [note.strip()]
     frame.assign(pred_a=frame.pred_a.mask(frame.index == 19_000)).to_csv(url, index=False)
     assert re.match("large.csv, row 19,001: pred_a is missing", refusal(url))
 
 
 def test_labels_and_times_from_text(save):
     layout, rows = read(save("time;label;p_0;p_1\n02.01.2024;1,0;0,25;0,75\n03.01.2024;;1;0\n"), time="time")
-    assert (layout.task, rows.label.tolist()) == ("classification", [1, -1])
+    assert (layout.task.name, rows.cases.label.tolist()) == ("classification", [1, -1])
     assert pd.to_datetime(rows.time, unit="us").day.tolist() == [2, 3]

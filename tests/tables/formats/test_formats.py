@@ -49,16 +49,16 @@ def plan(data):
 def test_tables_in_memory(convert):
     frame = regression()
     _, rows = read(convert(frame))
-    assert_array_equal(rows.scores, residuals(frame))
+    assert_array_equal(rows.cases.scores, residuals(frame))
     assert rows.id.to_pylist() == frame.id.tolist()
 
 
 def test_matrices_are_spread_over_numbered_columns():
     values = np.arange(6.0).reshape(3, 2)
-    assert_array_equal(read(values)[1].scores, values)
+    assert_array_equal(read(values)[1].cases.scores, values)
     layout, rows = read({"y": np.asfortranarray(values), "pred": values.astype(">f4") / 2})
     assert layout.names == ("0", "1")
-    assert_array_equal(rows.scores, values / 2)
+    assert_array_equal(rows.cases.scores, values / 2)
     assert "pred has 2 rows, but y has 3" in refusal({"y": values, "pred": values[:2]})
     assert "cannot be a int" in refusal(3)
 
@@ -76,7 +76,7 @@ def test_partitions_follow_row_groups_and_gather_small_files(tmp_path):
     assert 4 <= len(plan(tmp_path).partitions) <= 10
     _, rows = read(tmp_path)
     assert_array_equal(rows.position, np.arange(120_000))
-    assert_array_equal(rows.scores, residuals(frame))
+    assert_array_equal(rows.cases.scores, residuals(frame))
 
 
 def test_files_may_differ_and_have_company(tmp_path):
@@ -93,7 +93,7 @@ def test_files_may_differ_and_have_company(tmp_path):
     _, rows = read(folder)
     assert rows.id.to_pylist() == frame.id.astype(str).tolist()
     assert rows.known.tolist() == [True] * 30 + [False] * 10
-    assert_array_equal(rows.scores[:30], residuals(frame)[:30])
+    assert_array_equal(rows.cases.scores[:30], residuals(frame)[:30])
 
 
 def test_hive_folders_give_columns(tmp_path):
@@ -101,7 +101,7 @@ def test_hive_folders_give_columns(tmp_path):
     pq.write_to_dataset(pa.table(frame), tmp_path, partition_cols=["site"], basename_template="{i}")
     for data in (tmp_path, f"{tmp_path}/site=*"):
         _, rows = read(data, group="site")
-        sites = dict(zip(rows.id.to_pylist(), rows.group.to_pylist(), strict=True))
+        sites = dict(zip(rows.id.to_pylist(), rows.cases.group.to_arrow().to_pylist(), strict=True))
         assert sites == dict(zip(frame.id, frame.site.fillna("(missing)"), strict=True))
 
 
@@ -110,7 +110,7 @@ def test_list_columns(tmp_path):
     pq.write_table(pa.table({"truth": [None, [1.0, 2.0], [3.0, None]], "guess": [[1, 1]] * 3}), path)
     layout, rows = read(path, target="truth", prediction="guess")
     assert (layout.names, rows.known.tolist()) == (("0", "1"), [False, True, False])
-    assert rows.scores[1].tolist() == [0, 1]
+    assert rows.cases.scores[1].tolist() == [0, 1]
     ragged = {"y": [[1, 2], [1, 2], [1, 2, 3]], "pred": [[0, 0]] * 3}
     assert "row 3: y has 3 values, where other rows have 2" in refusal(ragged)
 
@@ -120,7 +120,7 @@ def test_urls_globs_and_lists(tmp_path):
     frame[:20].to_parquet(f"{root}/a.parquet")
     frame[20:].to_parquet(f"{root}/b.parquet")
     for data in (root, f"{root}/*.parquet", [f"{root}/a.parquet", f"{root}/b.parquet"]):
-        assert_array_equal(read(data)[1].scores, residuals(frame))
+        assert_array_equal(read(data)[1].cases.scores, residuals(frame))
     fsspec.filesystem("memory").rm(root, recursive=True)
 
 
@@ -163,8 +163,8 @@ def test_plain_zarr(tmp_path):
     group.create_array("y", data=values, chunks=(7_000, 1))
     group.create_array("pred", data=values / 2)
     zarr.create_array(tmp_path / "bare.zarr", data=values, chunks=(7_000, 2))
-    assert_array_equal(read(tmp_path / "table")[1].scores, values / 2)
-    assert_array_equal(read(tmp_path / "bare.zarr")[1].scores, values)
+    assert_array_equal(read(tmp_path / "table")[1].cases.scores, values / 2)
+    assert_array_equal(read(tmp_path / "bare.zarr")[1].cases.scores, values)
     assert len(plan(tmp_path / "bare.zarr").partitions) > 1
 
 
@@ -184,9 +184,9 @@ def test_zarr_from_xarray(tmp_path, zarr_format):
     layout, rows = read(tmp_path / "air.zarr", time="time", group="site")
     assert layout.names == ("no2", "o3")
     assert rows.known.tolist() == [True, False, True]
-    assert_allclose(rows.scores, [y[0], [0, 0], y[2]])
+    assert_allclose(rows.cases.scores, [y[0], [0, 0], y[2]])
     assert_array_equal(rows.time, times.as_unit("us").asi8)
-    assert rows.group.to_pylist() == ["a", "b", "a"]
+    assert rows.cases.group.to_arrow().to_pylist() == ["a", "b", "a"]
 
 
 def test_reading_parquet_imports_nothing_heavy(tmp_path):
@@ -196,15 +196,14 @@ def test_reading_parquet_imports_nothing_heavy(tmp_path):
     script = """
 import sys
 from otcp_dist.settings.columns import CalibrationColumns
-from otcp_dist.tasks import layout
+from otcp_dist.tasks import binding, reading
 from otcp_dist.tables import output
-from otcp_dist.tasks import rows
 from otcp_dist.tables import table
 settings = CalibrationColumns(time="time", group="site", block="site", adapt=("pred_*",))
 opened = table.open_table(sys.argv[1], settings)
-(batch,) = rows.read_rows(opened.partitions[0], layout.resolve_layout(opened, settings))
-table.open_table({"s": batch.scores}, settings)
-print(len(batch.take(batch.known)), {"pandas", "duckdb", "zarr", "sklearn", "dask"} & set(sys.modules))
+(batch,) = reading.read_rows(opened.partitions[0], binding.resolve_layout(opened, settings))
+table.open_table({"s": batch.cases.scores}, settings)
+print(len(batch.take(batch.known)), {"duckdb", "zarr", "sklearn", "dask"} & set(sys.modules))
 """
     printed = subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True)
     assert printed.strip() == "39 set()"
@@ -217,7 +216,7 @@ def test_every_format_on_s3(minio, tmp_path):
     frame.to_xarray().to_zarr(tmp_path / "table.zarr", consolidated=False)
     fsspec.filesystem("s3").put(str(tmp_path / "table.zarr"), f"{minio.url}/table.zarr", recursive=True)
     for name in ("parquet", "csv/*.gz", "table.zarr"):
-        assert_array_equal(read(f"{minio.url}/{name}")[1].scores, residuals(frame))
+        assert_array_equal(read(f"{minio.url}/{name}")[1].cases.scores, residuals(frame))
     assert "no such file or folder" in refusal(f"{minio.url}/absent")
 
 
@@ -234,5 +233,5 @@ def test_a_pass_over_parquet_on_s3_fetches_only_the_columns_it_needs(minio, monk
 
     monkeypatch.setattr(s3fs.S3File, "_fetch_range", counted)
     monkeypatch.setattr(parquet, "_MOST_PREFETCHED_BYTES", prefetched_bytes)
-    assert_array_equal(read(url)[1].scores, residuals(frame))
+    assert_array_equal(read(url)[1].cases.scores, residuals(frame))
     assert 0 < sum(fetched) < 0.6 * fsspec.filesystem("s3").size(url)

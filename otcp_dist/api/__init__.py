@@ -1,0 +1,1 @@
+"""The Python interface. Keyword options are the commands' flags, and results are what `--json` prints."""

@@ -1,0 +1,176 @@
+"""What a task must say of itself, so that no job needs to know which task it runs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, ParamSpec, Protocol, TypeVar
+
+import pyarrow as pa
+
+from otcp_dist.arrays import Array, Bools, Floats
+from otcp_dist.conformal.base import CasesT, Predictor
+from otcp_dist.conformal.fit.solving import TransportFacts
+from otcp_dist.conformal.thresholds.groups import Groups
+from otcp_dist.errors import InputError
+from otcp_dist.keys import Keys
+from otcp_dist.settings.columns import CalibrationColumns, ColumnSettings
+from otcp_dist.settings.fit import FitSettings
+from otcp_dist.tables.model import Model
+from otcp_dist.tables.names import Columns
+from otcp_dist.tables.partition import MapTasks
+from otcp_dist.tables.table import Table
+from otcp_dist.tables.values import Values
+from otcp_dist.tasks import roles
+from otcp_dist.tasks.layout import Layout
+from otcp_dist.tasks.rows import Rows
+
+Arguments = ParamSpec("Arguments")
+Value = TypeVar("Value")
+
+SIZE = "(size)"
+"""What `evaluate` calls the size of a row's region or set, when it breaks coverage down by that."""
+
+
+class Stages(Protocol):
+    """Runs the stages of a fit, and fans their work out."""
+
+    def stage(
+        self,
+        name: str,
+        function: Callable[Arguments, Value],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Value: ...
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]: ...
+
+
+@dataclass(frozen=True)
+class FitRows(Generic[CasesT]):
+    """All that a fit may see. No threshold row is in it."""
+
+    rows: Rows[CasesT]
+    """Enough to fit a shape on. They are in random order, but with each block's rows together."""
+    held: Rows[CasesT]
+    """All that are held in memory, in random order. With groups they may be many more than `rows`."""
+    rest: Callable[[], Iterator[Rows[CasesT]]]
+    """Yields the fit rows beyond `rows`, at one pass over the table for each batch."""
+    groups: Groups
+    """The groups that will have a threshold of their own."""
+
+
+@dataclass(frozen=True)
+class Fitted(Generic[CasesT]):
+    """A predictor that lacks only its thresholds, with what its version records of the fit."""
+
+    predictor: Predictor[CasesT]
+    transport: TransportFacts | None = None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Task(ABC, Generic[CasesT]):
+    """A kind of prediction problem. It is stored with a version, fields and all."""
+
+    name: ClassVar[str]
+    flags: ClassVar[tuple[str, ...]]
+    """The settings that name its columns, the true values first. To pass one is to choose the task."""
+    methods: ClassVar[tuple[str, ...]]
+    """The values of `--method` that it has, but for `auto`."""
+    sizes_are_volumes: ClassVar[bool]
+    """Otherwise they are counts, which have no units and cannot grow without bound."""
+    errors_are_bounded: ClassVar[bool]
+    """Whether `signed_errors` lie between -1 and 1."""
+    calibrator: ClassVar[str] = "otcp_dist.jobs.calibrate.by_rows"
+    """The module whose `build`, `fit` and `renew` split its rows and run its passes."""
+
+    # Finding its columns
+
+    @classmethod
+    def columns_present(cls, columns: Columns, settings: ColumnSettings) -> list[bool]:
+        """Say, of each part that the task needs, whether the table has it under its default name."""
+        return [bool(roles.chosen(columns, settings, flag)) for flag in cls.flags]
+
+    @classmethod
+    def suits(cls, model: Model) -> bool:
+        """Whether this is the task of a `--model`, when no flag says which."""
+        return False
+
+    @classmethod
+    @abstractmethod
+    def resolve(
+        cls, table: Table, settings: CalibrationColumns, model: Model | None, map_tasks: MapTasks
+    ) -> Layout:
+        """Return the layout of a calibration table, with the task's own columns filled in."""
+
+    @abstractmethod
+    def bind(self, layout: Layout, table: Table, settings: ColumnSettings, model: Model | None) -> Layout:
+        """Return a stored layout with the task's own columns as another table spells them."""
+
+    @abstractmethod
+    def find_truths(self, layout: Layout, columns: Columns, settings: ColumnSettings) -> tuple[str, ...]:
+        """Find the true values in another table: all of them, or none."""
+
+    # Reading rows
+
+    def columns_read(self, layout: Layout) -> tuple[str | None, ...]:
+        """The columns that `read` uses."""
+        inputs = layout.model.features if layout.model else layout.predictions
+        return (*layout.truths, *inputs, *layout.features)
+
+    @abstractmethod
+    def read(self, values: Values, layout: Layout, group: Keys) -> tuple[CasesT, Bools]:
+        """Check a batch. Return its cases, and which of them have all their true values."""
+
+    @abstractmethod
+    def read_truth(self, values: Values, layout: Layout, column: str) -> pa.Array:
+        """Check one column of true values that have come without their predictions. A gap is null."""
+
+    @abstractmethod
+    def contents(self, cases: CasesT) -> tuple[list[Array], list[Array]]:
+        """Return 64-bit columns that tell rows apart: what was predicted, and the true values."""
+
+    # Fitting
+
+    def check(self, settings: FitSettings) -> None:
+        """Refuse settings that do not suit the task, before any row is read."""
+        allowed = (*self.methods, "auto")
+        if settings.method not in allowed:
+            raise InputError(
+                f"--method {settings.method} is not for {self.name}. Choose from {', '.join(allowed)}."
+            )
+
+    @abstractmethod
+    def fit(
+        self, fit_rows: FitRows[CasesT], layout: Layout, settings: FitSettings, stages: Stages
+    ) -> Fitted[CasesT]: ...
+
+    # Reporting. A `predictor` or an `assessment` is always of the task's own kind.
+
+    def describe(self, predictor: Any) -> dict[str, Any]:
+        """Return what `calibrate` reports of a predictor, beyond the facts that every version has."""
+        return {}
+
+    @abstractmethod
+    def output_columns(self, rows: Rows[CasesT], layout: Layout, assessment: Any) -> dict[str, pa.Array]:
+        """Return the columns that `score` writes, beyond those that every task has."""
+
+    @abstractmethod
+    def input_columns(self, cases: CasesT, layout: Layout) -> dict[str, Array]:
+        """Return the predictions and features, under their columns' names."""
+
+    @abstractmethod
+    def signed_errors(self, cases: CasesT) -> Floats:
+        """Return an (n, d) error for each of the layout's names, which the drift diagnosis follows."""
+
+    def true_values(self, cases: CasesT) -> Floats | None:
+        """Return the (n, d) true values, if they are numbers."""
+        return None
+
+    @abstractmethod
+    def breakdowns(self, layout: Layout, assessment: Any) -> dict[str, Keys | Array]:
+        """Return the keys or numbers that `evaluate` always breaks coverage down by."""
+
+    def evaluation(self, member_coverage: float) -> dict[str, Any]:
+        """Return what `evaluate` reports of this task alone."""
+        return {}
