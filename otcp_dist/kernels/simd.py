@@ -21,6 +21,8 @@ from otcp_dist.kernels.compiled import inlined
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 LANES = 64 if "+avx512f" in _FEATURES else 16
 
+Four = tuple[Any, Any, Any, Any]
+
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTS = ir.VectorType(ir.IntType(32), LANES)
 
@@ -98,6 +100,25 @@ def _add_to_exponent(_: Any, vector: Any, low_bits: Any) -> Any:
     return _lanes(vector, low_bits), emit
 
 
+def _exponent(_: Any, vector: Any) -> Any:
+    """Return `floor(log2(vector))`, for positive normal numbers."""
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        biased = builder.lshr(builder.bitcast(values[0], _INTS), _INTS([23] * LANES))
+        return builder.sitofp(builder.sub(biased, _INTS([127] * LANES)), _FLOATS)
+
+    return _lanes(vector), emit
+
+
+def _sqrt(_: Any, vector: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        kind = ir.FunctionType(_FLOATS, [_FLOATS])
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{LANES}f32")
+        return builder.call(function, values)
+
+    return _lanes(vector), emit
+
+
 def _highest(_: Any, vector: Any) -> Any:
     """Put the largest lane in every lane."""
 
@@ -119,11 +140,8 @@ def _define(operation: Callable[..., Any], instruction: str) -> None:
 
 
 load, store, splat, fma = intrinsic(_load), intrinsic(_store), intrinsic(_splat), intrinsic(_fma)
-if_greater, add_to_exponent, highest = (
-    intrinsic(_if_greater),
-    intrinsic(_add_to_exponent),
-    intrinsic(_highest),
-)
+if_greater, highest, sqrt = intrinsic(_if_greater), intrinsic(_highest), intrinsic(_sqrt)
+exponent, add_to_exponent = intrinsic(_exponent), intrinsic(_add_to_exponent)
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
@@ -136,8 +154,13 @@ def larger(a: Any, b: Any) -> Any:
 
 
 @inlined
+def clamp(vector: Any, low: float, high: float) -> Any:
+    return if_greater(vector, splat(high), splat(high), larger(vector, splat(low)))
+
+
+@inlined
 def exp2(power: Any) -> Any:
-    """`2 ** power` for powers at most zero, to a relative error of 3e-7."""
+    """`2 ** power` for powers up to 127, to a relative error of 3e-7."""
     power = larger(power, splat(-80.0))  # Lower powers would lead to slow subnormal products.
     shifted = power + splat(12582912.0)  # Adding 1.5 * 2**23 leaves the nearest whole number in the low bits.
     rest = power - (shifted - splat(12582912.0))
@@ -146,6 +169,42 @@ def exp2(power: Any) -> Any:
     value = fma(value, rest, splat(0.2402212173))
     value = fma(value, rest, splat(0.6931469440))
     return add_to_exponent(fma(value, rest, splat(1.0000001192)), shifted)
+
+
+@inlined
+def log2(vector: Any) -> Any:
+    """The logarithm of numbers from 1e-30 to 1e30, to an absolute error of about 1e-6."""
+    whole = exponent(vector * splat(np.sqrt(2.0)))
+    near_one = add_to_exponent(vector, splat(12582912.0) - whole)
+    # The series of log(x) = 2 artanh((x - 1) / (x + 1)).
+    ratio = (near_one - splat(1.0)) / (near_one + splat(1.0))
+    square = ratio * ratio
+    series = fma(fma(fma(splat(1 / 7), square, splat(1 / 5)), square, splat(1 / 3)), square, splat(1.0))
+    return fma(series * ratio, splat(2 / np.log(2.0)), whole)
+
+
+@inlined
+def in_fours(matrix: Array) -> Array:
+    """Copy the rows of an (m, k) matrix to (m / 4, k, 4), in the order of use. The last row repeats."""
+    rows, columns = matrix.shape
+    fours = np.empty(((rows + 3) // 4, columns, 4), np.float32)
+    for row in range(4 * len(fours)):
+        for k in range(columns):
+            fours[row // 4, k, row % 4] = matrix[min(row, rows - 1), k]
+    return fours
+
+
+@inlined
+def add_products(sums: Four, fours: Array, four: int, tile: Array) -> Four:
+    """Add four rows of `matrix @ tile`. With fewer sums at once, the CPU would wait for each in turn."""
+    a, b, c, d = sums
+    for k in range(fours.shape[1]):
+        vector = load(tile, k)
+        a = fma(splat(fours[four, k, 0]), vector, a)
+        b = fma(splat(fours[four, k, 1]), vector, b)
+        c = fma(splat(fours[four, k, 2]), vector, c)
+        d = fma(splat(fours[four, k, 3]), vector, d)
+    return a, b, c, d
 
 
 @inlined
