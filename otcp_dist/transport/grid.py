@@ -4,6 +4,9 @@ import numpy as np
 
 from otcp_dist.arrays import Floats
 
+_BALANCING_STEPS = 20
+"""Enough for the covariance to be round to well within a percent."""
+
 
 def reference_grid(size: int, outputs: int, *, simplex: bool = False, seed: int = 0) -> Floats:
     """Return the (m, d) points `(j / m) * direction_j`: the ball of radius `c` holds a share `c` of them.
@@ -14,9 +17,12 @@ def reference_grid(size: int, outputs: int, *, simplex: bool = False, seed: int 
     [0.25, 0.5, 0.75, 1.0]
     """
     radii = np.arange(1, size + 1)[:, None] / size
-    directions = (
-        _on_simplex(size, outputs, seed) if simplex else _balance(_on_sphere(size, outputs, seed), radii)
-    )
+    if simplex:
+        directions = _on_simplex(size, outputs, seed)
+    elif outputs == 1:
+        directions = np.resize([1.0, -1.0], (size, 1))
+    else:
+        directions = _balance(_on_sphere(size, outputs, seed), radii)
     return (radii * directions).astype(np.float32)
 
 
@@ -27,7 +33,9 @@ def _balance(directions: Floats, radii: Floats) -> Floats:
     percent by which quasi-random points miss being round would compound into a far larger region.
     """
     size, outputs = directions.shape
-    for _ in range(20 if outputs > 1 and size >= 2 * outputs + 2 else 0):
+    if size < 2 * outputs + 2:  # So few opposite pairs cannot span the space.
+        return directions
+    for _ in range(_BALANCING_STEPS):
         points = radii * directions
         spread, axes = np.linalg.eigh(points.T @ points)
         directions = (directions - points.sum(axis=0) / radii.sum()) @ (axes / np.sqrt(spread)) @ axes.T

@@ -19,8 +19,10 @@ from otcp_dist.kernels.simd import (
     store,
     vectors,
 )
+from otcp_dist.transport.far import FAR, GROWTH
 
 Four = tuple[Any, Any, Any, Any]
+_LARGEST = np.finfo(np.float64).max
 
 
 @inlined
@@ -56,6 +58,7 @@ def _four_gains(tile: Array, grid: Array, offsets: Array, four: int) -> Four:
 
 @inlined
 def _best_four(tile: Array, grid: Array, offsets: Array) -> Any:
+    """Return, lane by lane, which four grid points hold the largest gain."""
     best, found = splat(-np.inf), splat(0.0)
     for four in range(len(grid)):
         a, b, c, d = _four_gains(tile, grid, offsets, four)
@@ -72,7 +75,9 @@ def _best_of_four(tile: Array, lane: int, grid: Array, offsets: Array, four: int
         value = tile[k * LANES + lane]
         a, b = fma(grid[four, k, 0], value, a), fma(grid[four, k, 1], value, b)
         c, d = fma(grid[four, k, 2], value, c), fma(grid[four, k, 3], value, d)
-    return 4 * four + (2 + int(d > c) if max(c, d) > max(a, b) else int(b > a))
+    if max(c, d) > max(a, b):
+        return 4 * four + 2 + int(d > c)
+    return 4 * four + int(b > a)
 
 
 @kernel("f4[:, ::1]", "f4[:, ::1]", "f4[:, ::1]")
@@ -95,6 +100,7 @@ def hard_cells(points: Array, grid: Array, potentials: Array) -> Array:
 
 @inlined
 def _all_gains(tile: Array, grid: Array, offsets: Array, gains: Array) -> Any:
+    """Store every grid point's gain, and return the largest."""
     best = splat(-np.inf)
     for four in range(len(grid)):
         a, b, c, d = _four_gains(tile, grid, offsets, four)
@@ -117,35 +123,45 @@ def to_weights(gains: Array, count: int, best: Any, scale: float) -> Any:
     return total
 
 
-@kernel("f4[:, ::1]", "f4[:, ::1]", "f4[:, ::1]", "f8")
-def smooth_ranks(points: Array, grid: Array, potentials: Array, temperature: float) -> Array:
-    """Return the (d, n) means of the grid under `softmax((<U_j, s> - potential_j) / temperature)`.
+@kernel("f4[:, ::1]", "f4[:, ::1]", "f4[:, ::1]", "f8", "f4[:, ::1]")
+def softmax_means(points: Array, grid: Array, potentials: Array, temperature: float, terms: Array) -> Array:
+    """Return the (k, n) means of the (m, k) terms under `softmax((<U_j, s> - potential_j) / temperature)`.
 
-    Several potentials share the points as in `hard_cells`.
+    With the grid itself for terms, these are the smooth ranks. Potentials are shared as in `hard_cells`.
     """
     outputs, rows = points.shape
-    ranks = np.empty((outputs, rows), np.float32)
+    count = terms.shape[1]
+    means = np.empty((count, rows), np.float32)
     tile, weights, spare = vectors(outputs), vectors(len(grid) + 3), vectors(1)
-    fours, columns, offsets = _in_fours(grid), _in_fours(grid.T), _in_fours(-potentials.T)
+    fours, columns, offsets = _in_fours(grid), _in_fours(terms.T), _in_fours(-potentials.T)
     for start in range(0, rows, LANES):
         fill(tile, points, start)
         best = _all_gains(tile, fours, offsets[:, start * len(potentials) // rows], weights)
         total = to_weights(weights, len(grid), best, 1 / temperature)
         for four in range(len(columns)):
             sums = _add_products((splat(0.0), splat(0.0), splat(0.0), splat(0.0)), columns, four, weights)
-            for k in range(min(4, outputs - 4 * four)):
-                drain(sums[k] / total, ranks[4 * four + k], start, spare)
-    return ranks
+            for k in range(min(4, count - 4 * four)):
+                drain(sums[k] / total, means[4 * four + k], start, spare)
+    return means
 
 
 @inlined
 def standardise(tile: Array, block: Array, centre: Array, scale: Array) -> None:
-    """Fill the tile with `(score - centre) / scale` for up to `LANES` rows, rounding to float32 last."""
+    """Fill the tile with `far.standardised` for up to `LANES` rows, rounding to float32 last."""
     for k in range(len(centre)):
         lanes, middle, factor = tile[k * LANES :], centre[k], 1 / scale[k]
+        any_far = False
         for lane in range(len(block)):
-            # The cap keeps the square of a wild row's distance within float32.
-            lanes[lane] = min(max((block[lane, k] - middle) * factor, -1e11), 1e11)
+            value = (block[lane, k] - middle) * factor
+            lanes[lane] = value
+            any_far |= abs(value) > FAR
+        # A logarithm in the loop above would keep it from being vectorised.
+        if any_far:
+            for lane in range(len(block)):
+                deviation = block[lane, k] - middle
+                if abs(deviation * factor) > FAR:
+                    excess = np.log(min(abs(deviation), _LARGEST)) - np.log(scale[k]) - np.log(FAR)
+                    lanes[lane] = np.sign(deviation) * (FAR + GROWTH * excess)
 
 
 @kernel("f8[:, :]", "f8[::1]", "f8[::1]", "f4[:, ::1]")

@@ -6,7 +6,8 @@ import pytest
 from scipy.stats import kstest
 
 from otcp_dist import InputError, fit_region
-from otcp_dist.conformal.geometry.volume import Proposal, estimate, log_ball_volume
+from otcp_dist.conformal.geometry.proposal import Proposal
+from otcp_dist.conformal.geometry.volume import estimate, log_ball_volume
 from otcp_dist.demo.synthetic import mixture_residuals
 from tests.helpers import assert_follows_the_coverage_law
 

@@ -9,11 +9,12 @@ import numpy as np
 from otcp_dist.arrays import Floats, Ints
 from otcp_dist.conformal.adapt import Frame
 from otcp_dist.conformal.fit.problem import Problem, solvable
+from otcp_dist.conformal.geometry.boxed import Boxed
 from otcp_dist.conformal.geometry.envelope import Envelope
-from otcp_dist.conformal.geometry.nested_boxes import Boxed, NestedBoxes
+from otcp_dist.conformal.geometry.nested_boxes import NestedBoxes
 from otcp_dist.conformal.geometry.ordering import Shape
+from otcp_dist.conformal.geometry.proposal import Proposal
 from otcp_dist.conformal.geometry.ranks import RankMap, View
-from otcp_dist.conformal.geometry.volume import Proposal
 from otcp_dist.conformal.geometry.whitening import Whitening, spread
 from otcp_dist.mapping import Mapper
 from otcp_dist.transport.grid import reference_grid
@@ -70,6 +71,8 @@ class Neighbors:
         self, problem: Problem, shape: Shape, scores: Floats, run: Mapper
     ) -> tuple[Self, Shape]:
         """Replace the one map of `shape` by a map for each row, and refit the envelope to those."""
+        if not isinstance(shape.ordering, Boxed):  # With one output, or few rows, no map shapes the region.
+            return self, shape
         settings, outputs = problem.settings, problem.outputs
         size = settings.grid_size or max(24, 4 * outputs)
         solver = replace(

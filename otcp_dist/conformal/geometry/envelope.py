@@ -7,27 +7,31 @@ import numpy as np
 
 from otcp_dist.arrays import Array, Floats
 from otcp_dist.conformal.geometry.curve import Curve
+from otcp_dist.conformal.geometry.proposal import Proposal
 from otcp_dist.conformal.geometry.ranks import RankMap, View
-from otcp_dist.conformal.geometry.volume import Proposal
 from otcp_dist.kernels.compiled import kernel
 
 _TIE_BREAK = 2.0**-7
+"""This much of the distance always counts, so that the rows of one cell do not tie."""
 
 
 @dataclass(frozen=True)
 class Envelope:
     """Orders by `min(tail(radius), tail(distance) / share)`, where a tail is a share of the fit rows.
 
-    The value is in units of distance, so it never saturates, and no score in a region is farther out than
-    its threshold. The larger the share, the more the distance decides and the less the radius.
+    The radius alone is the order of Thurin, Nadjahi and Boyer (arXiv:2501.18991), whose regions may be
+    unbounded. Here the value is in units of distance, so it never saturates, and no score in a region is
+    farther out than its threshold.
     """
 
     share: float
+    """The larger it is, the more the distance decides and the less the radius."""
     equivalent: Curve
     """For a radius, the distance whose tail is `share` times the radius's."""
 
     @classmethod
     def fit(cls, ranks: RankMap, sorted_distances: Floats, share: float) -> Self:
+        """`sorted_distances` are the fit rows'."""
         rows = len(sorted_distances)
         places = (1 - share * (1 - ranks.shares.heights)) * (rows + 1)
         heights = np.interp(places, np.arange(rows + 1), np.append(0, sorted_distances))
@@ -47,8 +51,6 @@ class Envelope:
 def _combine(equivalents: Array, distances: Array) -> Array:
     values = np.empty(len(distances), np.float32)
     for i in range(len(values)):
-        # A little of the distance always counts, so that the rows of one cell do not tie.
-        values[i] = distances[i] + np.float32(1 - _TIE_BREAK) * max(
-            equivalents[i] - distances[i], np.float32(0)
-        )
+        excess = max(equivalents[i] - distances[i], np.float32(0))
+        values[i] = distances[i] + np.float32(1 - _TIE_BREAK) * excess
     return values

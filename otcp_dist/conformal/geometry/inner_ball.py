@@ -11,14 +11,20 @@ from otcp_dist.conformal.geometry.ranks import View
 from otcp_dist.transport.kernels import norms
 
 _PROBES = 4096
+"""Enough to find any hollow that would add more than a few thousandths to the region."""
 
 
 @dataclass(frozen=True)
 class InnerBall:
-    """No score nearer than `distance` has a value above `level`."""
+    """Caps the values of the scores near the centre, where nearly all are under the cap already.
+
+    A score in the ball is then in any region from `level` up, and the rank map need not be applied to it.
+    """
 
     distance: float
+    """The ball's radius, among whitened points."""
     level: float
+    """No score in the ball has a value above this."""
 
     @classmethod
     def fit(cls, values_of: Callable[[View], Floats], view: View, values: Floats, confidence: float) -> Self:
@@ -27,12 +33,15 @@ class InnerBall:
         Fit rows avoid the hollows of a region, so probes in all directions look for those.
         """
         ranks, rng = view.map, np.random.default_rng(0)
+        # A quarter of the tail lower, the level is under the threshold but for rare draws of few rows.
         level = np.quantile(values, confidence - min(confidence, 1 - confidence) / 4, method="lower")
         reach = view.distances[values > level].min(initial=view.distances.max())
         size = (len(ranks.whitening.scale), _PROBES)
-        points = (rng.exponential(size=size) if ranks.simplex else rng.normal(size=size)).astype(np.float32)
+        draw = rng.exponential if ranks.simplex else rng.normal
+        directions = draw(size=size).astype(np.float32)
+        directions /= norms(directions, ranks.simplex)
         distances = reach * np.arange(_PROBES) / _PROBES
-        probes = View(ranks, ranks.whitening.invert(points * distances / norms(points, ranks.simplex)))
+        probes = View(ranks, ranks.whitening.invert(directions * distances))
         return cls(float(distances[values_of(probes) > level].min(initial=reach)), float(level))
 
     def cap(self, view: View, values: Floats) -> Floats:

@@ -1,11 +1,13 @@
 """Gaussian mixtures: the density of method `density`, and the source of draws for volumes."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from otcp_dist.arrays import Array, Floats, Ints
+from otcp_dist.conformal.geometry.whitening import Whitening
 from otcp_dist.kernels.compiled import kernel
 from otcp_dist.kernels.simd import LANES, drain, fill, fma, larger, load, splat, store, vectors
 from otcp_dist.transport.kernels import to_weights
@@ -13,7 +15,10 @@ from otcp_dist.transport.kernels import to_weights
 
 @dataclass(frozen=True)
 class Mixture:
+    """A weighted sum of k Gaussian densities over whitened points."""
+
     log_weights: Floats
+    """(k,). The weights add up to 1."""
     means: Floats
     """(k, d) float32."""
     roots: Floats
@@ -24,6 +29,32 @@ class Mixture:
         """Normalise the weights, and lay the arrays out for the kernel."""
         means, roots = (np.ascontiguousarray(array, np.float32) for array in (means, roots))
         return cls(log_weights - np.logaddexp.reduce(log_weights), means, roots)
+
+    @classmethod
+    def of_any_roots(cls, log_weights: Floats, means: Floats, roots: Floats) -> Self:
+        """Like `of`, for roots that are not triangular. A rotation makes them so, and changes no density."""
+        triangles = np.linalg.qr(roots[:, :, ::-1], mode="r")[:, ::-1, ::-1]
+        signs = np.sign(np.diagonal(triangles, axis1=1, axis2=2))
+        return cls.of(log_weights, means, triangles * signs[:, :, None])
+
+    @classmethod
+    def joined(cls, mixtures: Sequence["Mixture"]) -> Self:
+        """Return the mean of the densities."""
+        return cls.of(
+            np.concatenate([mixture.log_weights for mixture in mixtures]),
+            np.concatenate([mixture.means for mixture in mixtures]),
+            np.concatenate([mixture.roots for mixture in mixtures]),
+        )
+
+    def stretched(self, factor: float) -> Self:
+        """Widen each component about its own mean."""
+        return replace(self, roots=self.roots / np.float32(factor))
+
+    def rewhitened(self, old: Whitening, new: Whitening) -> Self:
+        """Return the same distribution of scores, over another whitening's points."""
+        old_from_new = old.mixing * (new.scale / old.scale) @ new.unmixing
+        means = ((old.invert(self.means.T) - new.centre) / new.scale) @ new.mixing.T
+        return self.of_any_roots(self.log_weights, means, self.roots @ old_from_new)
 
     @property
     def log_peaks(self) -> Floats:
@@ -36,10 +67,14 @@ class Mixture:
         """Evaluate at (d, n) float32 points."""
         return _log_density(points, self.log_peaks.astype(np.float32), self.means, self.roots)
 
+    def counts(self, rows: int, rng: np.random.Generator) -> Ints:
+        """Draw how many of the rows come from each component."""
+        weights = np.exp(self.log_weights)
+        return rng.multinomial(rows, weights / weights.sum())
+
     def draw(self, rows: int, rng: np.random.Generator) -> tuple[Floats, Ints]:
         """Return (d, n) points, and the component of each."""
-        weights = np.exp(self.log_weights)
-        counts = rng.multinomial(rows, weights / weights.sum())
+        counts = self.counts(rows, rng)
         points = rng.standard_normal((self.means.shape[1], rows), np.float32)
         blocks = np.split(points, np.cumsum(counts)[:-1], axis=1)
         for block, mean, factor in zip(blocks, self.means, np.linalg.inv(self.roots), strict=True):
@@ -54,7 +89,7 @@ def _log_density(points: Array, log_peaks: Array, means: Array, roots: Array) ->
     tile, offsets, terms, spare = vectors(outputs), vectors(outputs), vectors(len(means)), vectors(1)
     for start in range(0, rows, LANES):
         fill(tile, points, start)
-        best = splat(-1e30)
+        best = splat(-1e37)  # Finite, so that a square that overflows gives no NaN.
         for component in range(len(means)):
             square = splat(0.0)
             for a in range(outputs):

@@ -1,69 +1,117 @@
 """Nested boxes as part of an ordering, so that the bounds per output hold by construction."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
-from otcp_dist.arrays import Array, Bools, Floats
-from otcp_dist.conformal.geometry.inner_ball import InnerBall
-from otcp_dist.conformal.geometry.ordering import Ordering, Volumes
-from otcp_dist.conformal.geometry.ranks import RankMap, View
-from otcp_dist.conformal.geometry.volume import Proposal, estimate
+from otcp_dist.arrays import Array, Floats
+from otcp_dist.conformal.geometry.ranks import View
+from otcp_dist.conformal.geometry.whitening import spread
 from otcp_dist.kernels.compiled import kernel
 from otcp_dist.kernels.simd import LANES, drain, fma, if_greater, larger, load, splat, vectors
+from otcp_dist.transport import far
 from otcp_dist.transport.kernels import standardise
 
+RISE = 1e-3
+"""Each box and each level exceeds the last by at least this share, which float32 resolves well."""
+_ROUNDING = 1e-6
+"""More than the relative error of the gauge's few float32 operations."""
 _SHARES = np.array([0.2, 0.5, 0.75, 0.9, 0.96, 0.99, 1.0])
+"""The shares of the fit rows that get a box: closer together in the tail, where sides grow fastest."""
 
 
 @dataclass(frozen=True)
 class NestedBoxes:
-    """A box for each of some rising levels. Between them, and past the last, the sides move linearly."""
+    """A box for each of some rising levels. Between them, and past the last, the sides move linearly.
+
+    A score's gauge is the level of the smallest box that holds it, as in Minkowski's gauge of a convex set.
+    So the scores whose gauge is at most a threshold are exactly that threshold's box.
+    """
 
     centre: Floats
+    """(d,)"""
     scale: Floats
+    """(d,)"""
     levels: Floats
+    """(k,), strictly rising."""
     sides: Floats
-    """(2, levels, d): how far each box reaches below and above the centre, in units of `scale`."""
+    """(2, k, d): how far each box reaches below and above the centre, in units of `scale`."""
+
+    @classmethod
+    def around(cls, view: View, values: Floats, corners: Sequence[float] = ()) -> Self:
+        """Return `enclosing`, in the units of the view's whitening."""
+        whitening = view.map.whitening
+        return cls.enclosing(
+            view.scores, values, whitening.centre, whitening.scale, view.map.simplex, corners
+        )
+
+    @classmethod
+    def enclosing(
+        cls,
+        scores: Floats,
+        values: Floats,
+        centre: Floats,
+        scale: Floats,
+        simplex: bool,
+        corners: Sequence[float] = (),
+    ) -> Self:
+        """Box in the (n, d) fit rows up to each of some values.
+
+        `corners` are values at which the regions start to grow in another way, and so need a box.
+        """
+        order = np.argsort(values, kind="stable")
+        values = values[order].astype(np.float64)
+        columns = far.standardised(scores[order], centre, scale).T.copy()
+        counts = np.union1d(np.ceil(_SHARES * len(order)), np.searchsorted(values, corners, "right"))
+        counts = counts[counts > 0].astype(int)
+        below = np.array([-columns[:, :count].min(axis=1) for count in counts])
+        above = np.array([columns[:, :count].max(axis=1) for count in counts])
+        if simplex:
+            below = np.maximum(below, 0)
+
+        # A region reaches beyond its rows, and farther where they are few. On a line they mark its very ends.
+        margin = np.full(len(counts), RISE) if len(columns) == 1 else 0.02 + 2 / np.sqrt(counts)
+        # An output that is exact in these rows still gets a sliver, in proportion to its inexact rows.
+        sliver = RISE * np.maximum(spread(columns.T - np.median(columns, axis=1)), 1)
+        half_widths = np.maximum((below + above) / 2, sliver)
+        sides = np.maximum.accumulate(np.array([below, above]) + margin[:, None] * half_widths, axis=1)
+        rise = RISE * np.arange(len(counts))
+        levels = values[counts - 1] * (1 + rise) + _ROUNDING * rise
+        return cls(centre, scale, levels, sides + rise[:, None] * sides.mean(axis=0)).extended()
+
+    def extended(self) -> Self:
+        """Add a box of twice the last one's width at twice its level, to set the pace beyond the fit rows."""
+        last = self.sides[:, -1:]
+        sides = np.concatenate([self.sides, last + last.mean(axis=0)], axis=1)
+        return type(self)(self.centre, self.scale, np.append(self.levels, 2 * self.levels[-1]), sides)
 
     def gauge(self, scores: Floats) -> Floats:
-        """Return the level of the smallest box around each score; zero inside the first."""
-        slopes = np.diff(self.levels)[:, None] / np.diff(self.sides, axis=1)
-        arrays = (np.ascontiguousarray(array, np.float32) for array in (self.levels, self.sides, slopes))
-        return _gauge(scores, self.centre, self.scale, *arrays)
+        """Return the level of the smallest box around each of the (n, d) scores; zero inside the first."""
+        return _gauge(scores, self.centre, self.scale, *self._pieces)
 
     def bounds(self, levels: Floats) -> tuple[Floats, Floats]:
         """Return the (k, d) corners of the boxes, widened by more than the gauge's rounding."""
-        levels = np.maximum(levels * (1 + 1e-6), self.levels[0])
-        piece = np.minimum(np.searchsorted(self.levels, levels, "right"), len(self.levels) - 1) - 1
-        along = (levels - self.levels[piece]) / np.diff(self.levels)[piece]
-        sides = self.sides[:, piece] + along[:, None] * np.diff(self.sides, axis=1)[:, piece]
-        below, above = (sides + 1e-6 * abs(sides)) * self.scale
+        below, above = far.deviations(self.sides_at(levels), self.scale)
         return self.centre - below, self.centre + above
 
-    @classmethod
-    def around(cls, view: View, values: Floats) -> Self:
-        """Box in the fit rows up to each level, with a margin that is wider where they are few."""
-        centre, scale = view.map.whitening.centre, view.map.whitening.scale
-        order = np.argsort(values, kind="stable")
-        columns = np.clip((view.scores[order] - centre) / scale, -1e11, 1e11).T.copy()
-        counts = np.ceil(_SHARES * len(order)).astype(int)
-        sides = np.array(
-            [[-columns[:, :n].min(axis=1), columns[:, :n].max(axis=1)] for n in counts]
-        ).swapaxes(0, 1)
-        if view.map.simplex:
-            sides[0] = np.maximum(sides[0], 0)
-        margin = (0.02 + 2 / np.sqrt(counts))[:, None] * np.maximum(sides.mean(axis=0), 1e-3)
-        sides, levels = (
-            np.maximum.accumulate(sides + margin, axis=1),
-            values[order][counts - 1].astype(np.float64),
-        )
-        # Both must rise strictly. One more box, twice the last, sets the pace beyond the fit rows.
-        rise = 1e-3 * np.arange(len(counts))
-        sides, levels = sides + rise[:, None] * sides.mean(axis=0), levels * (1 + rise) + 1e-6 * rise
-        last = sides[:, -1:] + sides[:, -1:].mean(axis=0)
-        return cls(centre, scale, np.append(levels, 2 * levels[-1]), np.concatenate([sides, last], axis=1))
+    def sides_at(self, levels: Floats) -> Floats:
+        """Return the (2, k, d) sides of the boxes that `bounds` gives."""
+        levels = np.maximum(levels * (1 + _ROUNDING), self.levels[0])
+        piece = np.minimum(np.searchsorted(self.levels, levels, "right"), len(self.levels) - 1) - 1
+        along = (levels - self.levels[piece]) / (self.levels[piece + 1] - self.levels[piece])
+        first, second = self.sides[:, piece], self.sides[:, piece + 1]
+        sides = first + along[:, None] * (second - first)
+        widened: Floats = sides + _ROUNDING * abs(sides)
+        return widened
+
+    @cached_property
+    def _pieces(self) -> list[Floats]:
+        """The levels, the sides, and how fast the level rises with each side, as the kernel takes them."""
+        slopes = np.diff(self.levels)[:, None] / np.diff(self.sides, axis=1)
+        return [np.ascontiguousarray(array, np.float32) for array in (self.levels, self.sides, slopes)]
 
 
 @kernel("f8[:, :]", "f8[::1]", "f8[::1]", "f4[::1]", "f4[:, :, ::1]", "f4[:, :, ::1]")
@@ -83,56 +131,3 @@ def _gauge(scores: Array, centre: Array, scale: Array, levels: Array, sides: Arr
                 highest = larger(level, highest)
         drain(highest, result, start, spare)
     return result
-
-
-class Freeform(Protocol):
-    """An order on scores whose regions have no closed form."""
-
-    def values(self, view: View) -> Floats: ...
-
-    def proposal(self, ranks: RankMap, threshold: float) -> Proposal:
-        """Say where, among whitened points, to look for the region."""
-
-
-@dataclass(frozen=True)
-class Boxed(Ordering):
-    """The larger of a free-form value and the fence's gauge: each region is cut to its level's box."""
-
-    inner: Freeform
-    boxes: NestedBoxes
-    inner_ball: InnerBall | None = None
-    """None if each row has a map of its own."""
-
-    @classmethod
-    def fit(cls, inner: Freeform, view: View, confidence: float) -> Self:
-        values = inner.values(view)
-        return cls(
-            inner, NestedBoxes.around(view, values), InnerBall.fit(inner.values, view, values, confidence)
-        )
-
-    def values(self, view: View) -> Floats:
-        values = self.inner.values(view)
-        return np.maximum(
-            self.inner_ball.cap(view, values) if self.inner_ball else values, self.boxes.gauge(view.scores)
-        )
-
-    def within(self, view: View, limits: Floats) -> Bools:
-        """Return `values(view) <= limits`, with the free-form value worked out only where it decides."""
-        if self.inner_ball is None:
-            return super().within(view, limits)
-        inside = self.boxes.gauge(view.scores) <= limits
-        unsure = np.flatnonzero(inside & ~self.inner_ball.settles(view, limits))
-        values = self.inner.values(View(view.map, view.scores[unsure]))
-        inside[unsure] = values <= np.broadcast_to(limits, len(inside))[unsure]
-        return inside
-
-    def bounds(self, ranks: RankMap, thresholds: Floats) -> tuple[Floats, Floats]:
-        return self.boxes.bounds(thresholds)
-
-    def volumes(self, ranks: RankMap, thresholds: Floats) -> Volumes:
-        def values(points: Floats) -> Floats:
-            found = self.values(View(ranks, ranks.whitening.invert(points)))
-            return np.where((points < 0).any(axis=0), np.inf, found) if ranks.simplex else found
-
-        volumes = estimate(values, self.inner.proposal(ranks, float(thresholds.max())), thresholds)
-        return Volumes(volumes.logs + ranks.whitening.log_volume, volumes.errors)

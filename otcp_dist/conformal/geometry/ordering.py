@@ -2,11 +2,20 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from otcp_dist.arrays import Bools, Floats
 from otcp_dist.conformal.geometry.ranks import RankMap, View
+
+_MEASURED = 16
+"""The most thresholds whose volumes are each measured. Log volume is nearly linear in log threshold."""
+_REMEMBERED = 32
+"""The most sets of thresholds whose bounds are kept. A program asks for few levels, over and over."""
+_TINY = 1e-30
+"""Stands in for a threshold of zero in a logarithm."""
 
 
 @dataclass(frozen=True)
@@ -14,15 +23,34 @@ class Volumes:
     """The volume of the region at each of some thresholds."""
 
     logs: Floats
+    """Infinite only for an unbounded region."""
     errors: Floats
     """Standard errors, as shares of the volumes."""
 
     @classmethod
-    def exact(cls, logs: Floats) -> "Volumes":
+    def exact(cls, logs: Floats) -> Self:
         return cls(logs, np.zeros(len(logs)))
+
+    @classmethod
+    def of_boxes(cls, lower: Floats, upper: Floats) -> Self:
+        """Measure boxes by their (k, d) corners."""
+        # Halves cannot overflow. A box with no width counts as the thinnest that floats can hold.
+        half_widths = np.maximum(upper / 2 - lower / 2, np.finfo(np.float64).smallest_subnormal)
+        return cls.exact((np.log(half_widths) + np.log(2)).sum(axis=1))
+
+    @classmethod
+    def at_most(cls, lower: Floats, upper: Floats) -> Self:
+        """For regions that cannot be measured: their boxes' volumes, with an error as large as those."""
+        return cls(cls.of_boxes(lower, upper).logs, np.ones(len(lower)))
 
 
 class Ordering(ABC):
+    """Gives each score a value. The region at a threshold is every score whose value is at most that.
+
+    The value is the nonconformity score of split conformal prediction. Any function will do for coverage, so
+    long as it never saw the threshold rows; a good one makes the regions small.
+    """
+
     @abstractmethod
     def values(self, view: View) -> Floats:
         """Return a float32 for each score, never negative. The same score gets the same bits in any batch."""
@@ -42,23 +70,43 @@ class Ordering(ABC):
 
 @dataclass(frozen=True)
 class Shape:
-    """An ordering, with the rank map that it sees scores through."""
+    """A family of nested regions: all that is fitted, before any threshold is known."""
 
     method: str
+    """The method that was asked for, or that `auto` chose."""
     ranks: RankMap
+    """Every method has one, for `rank`, `quantile` and the diagnosis of drift."""
     ordering: Ordering
 
     def values(self, scores: Floats) -> Floats:
         return self.ordering.values(View(self.ranks, scores))
 
+    def bounds(self, thresholds: Floats) -> tuple[Floats, Floats]:
+        """Return the (k, d) corners of the regions' boxes. They are remembered, so do not write to them."""
+        thresholds = np.asarray(thresholds, np.float64)
+        key = thresholds.tobytes()
+        corners = self._known_bounds.get(key)
+        if corners is None:
+            corners = self.ordering.bounds(self.ranks, thresholds)
+            if self.ranks.simplex:
+                corners = np.maximum(corners[0], 0), np.maximum(corners[1], 0)
+            if len(self._known_bounds) >= _REMEMBERED:
+                self._known_bounds.clear()
+            self._known_bounds[key] = corners
+        return corners
+
     def volumes(self, thresholds: Floats) -> Volumes:
-        """Measure the regions at any thresholds; between 16 of them, the logs are interpolated."""
+        """Measure the regions at any thresholds. Of many, a few are measured and the rest interpolated."""
         knots = np.unique(thresholds)
-        if len(knots) > 16:
-            knots = np.unique(np.geomspace(max(knots[0], 1e-30), knots[-1], 16))
+        if len(knots) > _MEASURED:
+            knots = np.unique(np.geomspace(max(knots[0], _TINY), knots[-1], _MEASURED))
         found = [self.ordering.volumes(self.ranks, np.array([knot])) for knot in knots]
-        at, known = np.log(np.maximum(thresholds, 1e-30)), np.log(np.maximum(knots, 1e-30))
+        wanted, known = np.log(np.maximum(thresholds, _TINY)), np.log(np.maximum(knots, _TINY))
         return Volumes(
-            np.interp(at, known, [volumes.logs[0] for volumes in found]),
-            np.interp(at, known, [volumes.errors[0] for volumes in found]),
+            np.interp(wanted, known, [volumes.logs[0] for volumes in found]),
+            np.interp(wanted, known, [volumes.errors[0] for volumes in found]),
         )
+
+    @cached_property
+    def _known_bounds(self) -> dict[bytes, tuple[Floats, Floats]]:
+        return {}

@@ -1,20 +1,36 @@
 """Method `box`: an interval for each output, not centred on the prediction, calibrated jointly."""
 
+import math
 from bisect import bisect_left
 from dataclasses import dataclass
 
 import numpy as np
 
-from otcp_dist.arrays import Floats
+from otcp_dist.arrays import Floats, Ints
+from otcp_dist.conformal import folds
 from otcp_dist.conformal.fit.problem import Problem
-from otcp_dist.conformal.geometry.nested_boxes import NestedBoxes
+from otcp_dist.conformal.geometry.nested_boxes import RISE, NestedBoxes
 from otcp_dist.conformal.geometry.ordering import Ordering, Shape, Volumes
 from otcp_dist.conformal.geometry.ranks import RankMap, View
-from otcp_dist.conformal.geometry.whitening import spread
+from otcp_dist.conformal.geometry.whitening import Whitening, spread
+from otcp_dist.transport import far
+
+_THINNEST = 1e-3
+"""The least side, as a share of the output's spread. An output that is mostly exact has no other."""
+_MOST_LEFT_OUT = 0.8
+"""The innermost intervals leave out this share of the rows. Smaller ones are those scaled down."""
+_LUCK = 0.25
+"""The shortest of many intervals is short partly by luck: by about this share over the root of the rows."""
 
 
 @dataclass(frozen=True)
 class Box(Ordering):
+    """Regions that are boxes, and so are their own bounds.
+
+    The intervals leave out equally many fit rows in each output. One threshold then calibrates them all at
+    once, which allows for dependence between the outputs as Bonferroni's correction does not.
+    """
+
     boxes: NestedBoxes
 
     def values(self, view: View) -> Floats:
@@ -25,27 +41,110 @@ class Box(Ordering):
 
     def volumes(self, ranks: RankMap, thresholds: Floats) -> Volumes:
         lower, upper = self.boxes.bounds(thresholds)
-        widths = upper - (np.maximum(lower, 0) if ranks.simplex else lower)
-        return Volumes.exact(np.log(widths + 1e-300).sum(axis=1))
+        if ranks.simplex:
+            lower = np.maximum(lower, 0)
+        return Volumes.of_boxes(lower, upper)
 
 
 def fit(problem: Problem) -> Shape:
-    """Give each output its shortest interval, leaving out as many rows as the joint level allows."""
-    scores, ordered = problem.scores, np.sort(problem.scores, axis=0)
-    rows, each = len(scores), np.arange(problem.outputs)
+    if problem.rows < folds.MIN_ROWS:
+        boxes = _scaled_boxes(problem.whitening)
+    else:
+        boxes = _shortest_boxes(problem.scores, problem.settings.confidence, problem.simplex)
+    return Shape("box", problem.rank_map(), Box(boxes))
 
-    def corners(left_out: int) -> tuple[Floats, Floats]:
-        widths = ordered[rows - 1 - left_out :] - ordered[: left_out + 1]
-        first = np.zeros_like(each) if problem.simplex else widths.argmin(axis=0)
-        return ordered[first, each], ordered[first + rows - 1 - left_out, each]
+
+def _scaled_boxes(whitening: Whitening) -> NestedBoxes:
+    """Few rows tell a centre and a scale, but no quantiles: every box is a multiple of one."""
+    sides = np.zeros((2, 2, len(whitening.scale)))
+    sides[:, 1] = 1
+    return NestedBoxes(whitening.centre, whitening.scale, np.array([0.0, 1.0]), sides)
+
+
+def _shortest_boxes(scores: Floats, confidence: float, simplex: bool) -> NestedBoxes:
+    """Fit the box for the level, then boxes around it and within it, so that other levels are served too."""
+    ordered = np.sort(scores, axis=0)
+    rows, outputs = ordered.shape
+    own = _left_out_for(scores, ordered, confidence, simplex)
+    counts = _left_out_counts(ordered, own)
+
+    # `skipped[count]` is how many of the rows left out are below each output's interval.
+    skipped = {own: _shortest(ordered, own, simplex)}
+    before = own
+    for count in [count for count in counts if count > own][::-1]:
+        skipped[count] = _shortest(ordered, count, simplex, skipped[before], count - before)
+        before = count
+    before = own
+    for count in [count for count in counts if count < own]:
+        skipped[count] = _shortest(ordered, count, simplex, skipped[before], count - before)
+        before = count
+    lower, upper = np.array([_corners(ordered, count, skipped[count]) for count in counts]).swapaxes(0, 1)
+
+    centre = np.zeros(outputs) if simplex else lower[0] / 2 + upper[0] / 2
+    scale = spread(scores - centre, centre)
+    sides = np.array([-far.standardised(lower, centre, scale), far.standardised(upper, centre, scale)])
+    sides = np.maximum(sides, 0)
+    # Where the errors have a sharp edge, the fit rows stop short of it, and a little more costs little.
+    sides += sides.sum(axis=0) / rows**0.75
+    sides = np.maximum(sides, _THINNEST) * (1 + RISE * np.arange(len(counts)))[:, None]
+    # A box's level is its width over that of the box for the confidence level.
+    log_widths = np.log(sides.sum(axis=0)).mean(axis=1)
+    levels = np.exp(log_widths - log_widths[counts.index(own)])
+    # The box at level zero has some width too, since it is the region if most rows tie at the centre.
+    from_zero = np.pad(sides, ((0, 0), (1, 0), (0, 0)), constant_values=_THINNEST / 2)
+    return NestedBoxes(centre, scale, np.append(0, levels), from_zero).extended()
+
+
+def _left_out_for(scores: Floats, ordered: Floats, confidence: float, simplex: bool) -> int:
+    """Return the most rows that each output may leave out, if the box is to hold this share of them."""
+    rows, outputs = scores.shape
+    if outputs == 1:
+        return max(int((1 - confidence) * rows), 1)
 
     def too_small(left_out: int) -> bool:
-        lower, upper = corners(left_out)
-        return bool(((lower <= scores) & (scores <= upper)).all(axis=1).mean() < problem.settings.confidence)
+        lower, upper = _corners(ordered, left_out, _shortest(ordered, left_out, simplex))
+        return bool(((lower <= scores) & (scores <= upper)).all(axis=1).mean() < confidence)
 
-    lower, upper = corners(max(bisect_left(range(rows - 1), True, key=too_small) - 1, 1))
-    centre = np.zeros(len(each)) if problem.simplex else np.clip(ordered[rows // 2], lower, upper)
-    scale = spread(scores - centre, centre)
-    sides = np.maximum(np.array([centre - lower, upper - centre]) / scale, 1e-2)
-    fence = NestedBoxes(centre, scale, np.array([0.0, 1.0]), np.stack([0 * sides, sides], axis=1))
-    return Shape("box", problem.rank_map(), Box(fence))
+    return max(bisect_left(range(rows - 1), True, key=too_small) - 1, 1)
+
+
+def _left_out_counts(ordered: Floats, own: int) -> list[int]:
+    """Return how many rows each box leaves out, innermost first: each about half as many as the last."""
+    rows = len(ordered)
+    most = int(_MOST_LEFT_OUT * rows)
+    halvings = np.arange(-math.log2(rows) // 1, math.log2(rows))
+    counts = {int(count) for count in own * 2**halvings if 1 <= count < most} | {own, most}
+    # An output that is exact in most rows has no width until those rows run out, so a box is needed there.
+    inexact = (ordered != ordered[rows // 2]).sum(axis=0)
+    counts |= {int(count) for count in inexact if 1 <= count < rows // 2}
+    return sorted(counts, reverse=True)
+
+
+def _shortest(
+    ordered: Floats, left_out: int, simplex: bool, neighbour: Ints | None = None, change: int = 0
+) -> Ints:
+    """Return how many rows to skip below each output's shortest interval that leaves out so many.
+
+    The interval is nested with one that skips `neighbour` rows and leaves out `change` fewer.
+    """
+    rows, outputs = ordered.shape
+    if simplex:
+        return np.zeros(outputs, int)
+    least, most = np.zeros(outputs, int), np.full(outputs, left_out)
+    if neighbour is not None:
+        least = np.maximum(neighbour + min(change, 0), 0)
+        most = np.minimum(neighbour + max(change, 0), left_out)
+    skipped = np.empty(outputs, int)
+    for k, column in enumerate(ordered.T):
+        choices = np.arange(least[k], most[k] + 1)
+        half_widths = column[choices + rows - 1 - left_out] / 2 - column[choices] / 2
+        # Of those that are as short but for luck, take the one with the most equal tails.
+        short = choices[half_widths <= half_widths.min() * (1 + _LUCK / math.sqrt(rows))]
+        skipped[k] = short[abs(short - left_out / 2).argmin()]
+    return skipped
+
+
+def _corners(ordered: Floats, left_out: int, skipped: Ints) -> tuple[Floats, Floats]:
+    rows, outputs = ordered.shape
+    each = np.arange(outputs)
+    return ordered[skipped, each], ordered[skipped + rows - 1 - left_out, each]

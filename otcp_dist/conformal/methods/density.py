@@ -3,33 +3,46 @@
 import itertools
 import math
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from otcp_dist.arrays import Floats
+from otcp_dist.conformal import folds
 from otcp_dist.conformal.batches import cores
 from otcp_dist.conformal.fit.problem import Problem, solvable
+from otcp_dist.conformal.geometry.boxed import Boxed
 from otcp_dist.conformal.geometry.mixture import Mixture
-from otcp_dist.conformal.geometry.nested_boxes import Boxed
 from otcp_dist.conformal.geometry.ordering import Shape
+from otcp_dist.conformal.geometry.proposal import Proposal
 from otcp_dist.conformal.geometry.ranks import RankMap, View
-from otcp_dist.conformal.geometry.volume import Proposal
+from otcp_dist.conformal.geometry.whitening import by_covariance
+from otcp_dist.conformal.methods import ellipsoid
 from otcp_dist.transport.grid import reference_grid
 from otcp_dist.transport.kernels import hard_cells
 from otcp_dist.transport.solvers import Solver
 
 _STEPS = 12
+"""Of EM. Stopping early keeps the components broad, and the mixtures different enough to average."""
 _MAX_TERMS = 2**23
-"""The most entries in the table of the rows' products."""
+"""The most entries in the table of the rows' products: 64 MB."""
+_COARSENINGS = (1, 1.6, 2.6, 4.2, 7)
+"""Each mixture has this many times fewer components than the finest."""
+_CELL_ROWS = 1024
+"""The cells only start EM off, so one chunk of rows is enough to solve for them."""
 
 
 @dataclass(frozen=True)
 class Density:
-    """The value is the number of standard deviations at which one Gaussian would have fallen as far."""
+    """Orders by falling density, whose regions are the smallest there are if the density is right.
+
+    This follows Lei, Robins and Wasserman (arXiv:1111.1418), with a mixture for their kernel estimate. The
+    value is the number of standard deviations at which one Gaussian would have fallen as far.
+    """
 
     mixture: Mixture
+    """Over whitened points."""
 
     def values(self, view: View) -> Floats:
         fall = np.float32(self._ceiling) - self.mixture.log_density(view.points)
@@ -39,41 +52,50 @@ class Density:
     def proposal(self, ranks: RankMap, threshold: float) -> Proposal:
         """Stretch each component to the ellipsoid in which it alone reaches the level, and a copy beyond."""
         mixture, outputs = self.mixture, self.mixture.means.shape[1]
-        squares = np.maximum(threshold**2 + 2 * (mixture.log_peaks - self._ceiling) + 2, 1)
-        stretch = np.sqrt(squares / (outputs + 1))
-        log_volumes = mixture.log_weights - mixture.log_peaks + outputs * np.log(stretch)
+        # Its neighbours add to a component's density, so it is taken to reach a factor of `e` farther down.
+        squared_radii = np.maximum(threshold**2 + 2 * (mixture.log_peaks - self._ceiling) + 2, 1)
+        stretch = np.sqrt(squared_radii / (outputs + 1))
         roots = mixture.roots / stretch[:, None, None]
+        wider = roots / (1 + 0.7 / math.sqrt(outputs))  # A Gaussian's radius varies by that much.
+        # Draw mostly by volume, and partly by weight, so that no component goes without.
+        log_volumes = mixture.log_weights - mixture.log_peaks + outputs * np.log(stretch)
         log_weights = np.logaddexp(log_volumes - np.logaddexp.reduce(log_volumes), mixture.log_weights - 1)
-        wider = roots / (1 + 0.7 / math.sqrt(outputs))
-        both = (
-            np.append(log_weights, log_weights - 1),
-            np.tile(mixture.means, (2, 1)),
-            np.concatenate([roots, wider]),
+        return Proposal(
+            Mixture.of(
+                np.append(log_weights, log_weights - 1),
+                np.tile(mixture.means, (2, 1)),
+                np.concatenate([roots, wider]),
+            )
         )
-        return Proposal(Mixture.of(*both))
 
     @property
     def _ceiling(self) -> float:
+        """A log density above any that the mixture reaches, so that no two values tie at zero."""
         return float(np.logaddexp.reduce(self.mixture.log_peaks)) + 0.5
 
 
 def fit(problem: Problem) -> Shape:
-    """Average five mixtures from fine to coarse, which does better than the best one of them."""
+    """Average several mixtures from fine to coarse, which does better than the best one of them."""
+    if problem.rows < folds.MIN_ROWS:
+        return replace(ellipsoid.fit(problem), method="density")
     view = View(problem.rank_map(), problem.scores)
-    outputs = problem.outputs
-    points = solvable(view.points)[
-        :: math.ceil(problem.rows * (outputs + 1) * (outputs + 2) / 2 / _MAX_TERMS)
-    ]
-    finest = min(len(points) / (outputs * (8 + outputs / 3) + 12), 20 * outputs, 128)
-    sizes = [max(1, round(finest / coarser)) for coarser in (1, 1.6, 2.6, 4.2, 7)]
+    confidence, outputs = problem.settings.confidence, problem.outputs
+    # These units do not depend on the confidence, so the mixture serves every level as a refit would.
+    whitening = by_covariance(view.scores)
+    terms = problem.rows * (outputs + 1) * (outputs + 2) / 2
+    points = solvable(whitening(view.scores))[:: math.ceil(terms / _MAX_TERMS)].astype(np.float64)
+
+    # A component needs rows for its mean and for its covariance. Beyond 128 of them, scoring is slow.
+    rows_each = outputs * (8 + outputs / 3) + 12
+    finest = min(len(points) / rows_each, 20 * outputs, 128)
+    sizes = [max(1, round(finest / coarser)) for coarser in _COARSENINGS]
     with ThreadPoolExecutor(cores()) as threads:
-        grow = partial(_grow, points.astype(np.float64))
-        parts = list(threads.map(grow, sizes, itertools.count(problem.settings.seed)))
-    mixture = Mixture.of(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
-    return Shape("density", view.map, Boxed.fit(Density(mixture), view, problem.settings.confidence))
+        mixtures = list(threads.map(partial(_grow, points), sizes, itertools.count(problem.settings.seed)))
+    mixture = Mixture.joined(mixtures).rewhitened(whitening, problem.whitening)
+    return Shape("density", view.map, Boxed.fit(Density(mixture), view, confidence))
 
 
-def _grow(points: Floats, size: int, seed: int) -> tuple[Floats, Floats, Floats]:
+def _grow(points: Floats, size: int, seed: int) -> Mixture:
     """Run EM from the transport's cells. Both steps are one product with the rows' quadratic terms."""
     rows, outputs = points.shape
     extended = np.vstack([np.ones(rows), points.T])
@@ -84,20 +106,21 @@ def _grow(points: Floats, size: int, seed: int) -> tuple[Floats, Floats, Floats]
         moments = np.empty((len(shares), outputs + 1, outputs + 1))
         moments[:, first, second] = moments[:, second, first] = shares @ terms.T
         log_weights, means, roots = _gaussians(moments)
+        # Each component's weighted log density, as a quadratic form in `(1, x)`.
         affine = np.concatenate([-roots @ means[..., None], roots], axis=2)
         form = -0.5 * affine.swapaxes(1, 2) @ affine
         form[:, 0, 0] += log_weights + np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1)
         logs = (form[:, first, second] * np.where(first == second, 1, 2)) @ terms
         logs -= logs.max(axis=0)
-        weights = np.exp(np.maximum(logs.astype(np.float32), -30))
+        weights = np.exp(np.maximum(logs.astype(np.float32), -30))  # Lower ones would be slow subnormals.
         shares = weights / weights.sum(axis=0)
-    return log_weights, means, roots
+    return Mixture.of(log_weights, means, roots)
 
 
 def _cells(points: Floats, size: int, seed: int) -> Floats:
     """Return the (k, n) indicators of the cells that hold any rows."""
     grid = reference_grid(size, points.shape[1], seed=seed)
-    potential = Solver(grid)(points[:: 1 + len(points) // 1024]).potential
+    potential = Solver(grid)(points[:: 1 + len(points) // _CELL_ROWS]).potential
     cells = hard_cells(np.ascontiguousarray(points.T, np.float32), grid, potential[None].astype(np.float32))
     indicators: Floats = (cells == np.unique(cells)[:, None]).astype(np.float32)
     return indicators
@@ -108,6 +131,8 @@ def _gaussians(moments: Floats) -> tuple[Floats, Floats, Floats]:
     counts, outputs = moments[:, 0, 0], moments.shape[1] - 1
     means = moments[:, 0, 1:] / counts[:, None]
     scatter = moments[:, 1:, 1:] - counts[:, None, None] * means[:, :, None] * means[:, None, :]
+    # The prior is as many rows as outputs, from a round Gaussian of the cell's own size. Its two small terms
+    # give a size to a cell of one row, and to one of tied rows.
     round_variance = (np.trace(scatter, axis1=1, axis2=2) / outputs + 0.1) / (counts + 1)
     prior = (outputs * round_variance + 1e-6 * counts)[:, None, None] * np.eye(outputs)
     covariance = (scatter + prior) / (counts + outputs)[:, None, None]

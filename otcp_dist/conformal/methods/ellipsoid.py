@@ -10,11 +10,15 @@ from otcp_dist.conformal.geometry.ordering import Ordering, Shape, Volumes
 from otcp_dist.conformal.geometry.ranks import RankMap, View
 from otcp_dist.conformal.geometry.volume import log_ball_volume
 from otcp_dist.conformal.geometry.whitening import Whitening, by_covariance
+from otcp_dist.transport.far import FAR
 
 
 @dataclass(frozen=True)
 class Ellipsoid(Ordering):
+    """The ellipsoids of Johnstone and Cox (2021), from a covariance that leaves out wild rows."""
+
     whitening: Whitening
+    """A score's value is its distance under this."""
 
     def values(self, view: View) -> Floats:
         return self.whitening.distances(view.scores)
@@ -24,7 +28,9 @@ class Ellipsoid(Ordering):
 
     def volumes(self, ranks: RankMap, thresholds: Floats) -> Volumes:
         outputs = len(self.whitening.scale)
-        log_radii = np.log(thresholds.astype(np.float64) + 1e-300)
+        if thresholds.max() > FAR:  # So far out, the region is no longer an ellipsoid.
+            return Volumes.at_most(*self.bounds(ranks, thresholds))
+        log_radii = np.log(thresholds.astype(np.float64) + 1e-300)  # Tied rows can make a threshold zero.
         return Volumes.exact(self.whitening.log_volume + log_ball_volume(outputs) + outputs * log_radii)
 
 

@@ -1,0 +1,110 @@
+"""Regions of any shape, each cut to a box, so that their bounds are known."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol, Self
+
+import numpy as np
+
+from otcp_dist.arrays import Bools, Floats
+from otcp_dist.conformal.geometry.inner_ball import InnerBall
+from otcp_dist.conformal.geometry.nested_boxes import NestedBoxes
+from otcp_dist.conformal.geometry.ordering import Ordering, Volumes
+from otcp_dist.conformal.geometry.proposal import Proposal, Window
+from otcp_dist.conformal.geometry.ranks import RankMap, View
+from otcp_dist.conformal.geometry.splices import Splice
+from otcp_dist.conformal.geometry.volume import estimate
+from otcp_dist.transport.far import FAR
+
+
+class Freeform(Protocol):
+    """An order on scores whose regions have no closed form."""
+
+    def values(self, view: View) -> Floats: ...
+
+    def proposal(self, ranks: RankMap, threshold: float) -> Proposal:
+        """Say where, among whitened points, to look for the region."""
+
+
+@dataclass(frozen=True)
+class Boxed(Ordering):
+    """Orders by the larger of a free-form value and the gauge of nested boxes.
+
+    Each region is then the free-form region cut to its level's box, and that box is its bounds. The boxes
+    are a little wider than the fit rows inside them, so they cut away mostly empty space.
+    """
+
+    inner: Freeform
+    boxes: NestedBoxes
+    inner_ball: InnerBall | None = None
+    """None if each row has a map of its own."""
+    splices: tuple[Splice, ...] = ()
+    """What replaces the free-form value at levels that it does not suit."""
+
+    @classmethod
+    def fit(cls, inner: Freeform, view: View, confidence: float, splices: tuple[Splice, ...] = ()) -> Self:
+        """`view` holds the fit rows."""
+        values_of = partial(_spliced_values, inner, splices)
+        values = values_of(view)
+        corners: list[float] = []
+        for splice in splices:
+            if not splice.outward:  # It moves all the values above its own start.
+                corners = [math.hypot(splice.start, corner) for corner in corners]
+            corners.append(splice.start)
+        boxes = NestedBoxes.around(view, values, corners)
+        return cls(inner, boxes, InnerBall.fit(values_of, view, values, confidence), splices)
+
+    def values(self, view: View) -> Floats:
+        values = _spliced_values(self.inner, self.splices, view)
+        if self.inner_ball is not None:
+            values = self.inner_ball.cap(view, values)
+        return np.maximum(values, self.boxes.gauge(view.scores))
+
+    def within(self, view: View, limits: Floats) -> Bools:
+        """Return `values(view) <= limits`, with the free-form value worked out only where it decides."""
+        if self.inner_ball is None:
+            return super().within(view, limits)
+        inside = self.boxes.gauge(view.scores) <= limits
+        unsure = np.flatnonzero(inside & ~self.inner_ball.settles(view, limits))
+        values = _spliced_values(self.inner, self.splices, View(view.map, view.scores[unsure]))
+        inside[unsure] = values <= np.broadcast_to(limits, len(inside))[unsure]
+        return inside
+
+    def bounds(self, ranks: RankMap, thresholds: Floats) -> tuple[Floats, Floats]:
+        return self.boxes.bounds(thresholds)
+
+    def volumes(self, ranks: RankMap, thresholds: Floats) -> Volumes:
+        whitening, highest = ranks.whitening, float(thresholds.max())
+        below, above = self.boxes.sides_at(np.array([highest]))[:, 0]
+        if max(below.max(), above.max()) > FAR:
+            return Volumes.at_most(*self.bounds(ranks, thresholds))
+
+        def values(points: Floats) -> Floats:
+            found = self.values(View(ranks, whitening.invert(points)))
+            if ranks.simplex:
+                found[(points < 0).any(axis=0)] = np.inf
+            return found
+
+        window = Window(whitening.unmixing, np.zeros_like(below) if ranks.simplex else -below, above)
+        volumes = estimate(values, self._proposal(ranks, highest), thresholds, window)
+        return Volumes(volumes.logs + whitening.log_volume, volumes.errors)
+
+    def _proposal(self, ranks: RankMap, threshold: float) -> Proposal:
+        """Look in every part that the region is made of. Each splice, last first, hands on a threshold."""
+        proposals = []
+        for splice in reversed(self.splices):
+            threshold, radius = splice.parts(threshold)
+            if radius > 0:
+                ball = Proposal.in_ball(radius, len(splice.whitening.scale), False)
+                proposals.append(Proposal(ball.mixture.rewhitened(splice.whitening, ranks.whitening)))
+            if threshold == 0:
+                return Proposal.joined(proposals or [self.inner.proposal(ranks, threshold)])
+        return Proposal.joined([*proposals, self.inner.proposal(ranks, threshold)])
+
+
+def _spliced_values(inner: Freeform, splices: tuple[Splice, ...], view: View) -> Floats:
+    values = inner.values(view)
+    for splice in splices:
+        values = splice.apply(view.scores, values)
+    return values
