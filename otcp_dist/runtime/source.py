@@ -2,35 +2,61 @@
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any, Self, TypeVar
 
 from otcp_dist.arrays import Bools
 from otcp_dist.runtime.pool import Pool
-from otcp_dist.tables.partition import Partition
 from otcp_dist.tables.table import Table, open_table
 from otcp_dist.tasks.binding import bind_layout, resolve_layout
 from otcp_dist.tasks.layout import Layout
+from otcp_dist.tasks.plan import Plan
 from otcp_dist.tasks.reading import read_rows
 from otcp_dist.tasks.rows import Rows
 
 Value = TypeVar("Value")
+Filter = Callable[[Rows], Bools]
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Streams one part of a source. It holds none of the table, so it is cheap to send to a worker."""
+
+    layout: Layout
+    filters: tuple[Filter, ...]
+
+    def __call__(self, part: Any) -> Iterator[Rows]:
+        for rows in [part] if isinstance(part, Rows) else read_rows(part, self.layout):
+            for keep in self.filters:
+                rows = rows.where(keep(rows))
+            if len(rows) or rows.skipped:
+                yield rows
 
 
 @dataclass(frozen=True)
 class Source:
+    """The cases of a table, or some that are already in memory. A case is a row, or a forecast's path."""
+
     origin: Table | Rows
     layout: Layout
-    filters: tuple[Callable[[Rows], Bools], ...] = ()
+    filters: tuple[Filter, ...] = ()
+    planner: Pool = field(default_factory=Pool, compare=False)
+    """Divides the table into parts, when they are first needed."""
+    plans: list[Plan] = field(default_factory=list, compare=False)
+    """Sources that are made from this one share the list, since a plan may cost a pass over the table."""
 
     @classmethod
     def open(cls, job: Any, pool: Pool, layout: Layout | None = None) -> Self:
         """Open `job.data`, and find its layout or bind a stored one to it."""
-        table = open_table(job.data, job, pool.map)
-        if layout is None:
-            return cls(table, resolve_layout(table, job, pool.map))
-        return cls(table, bind_layout(layout, table, job))
+        return cls.of_table(open_table(job.data, job, pool.map), job, pool, layout)
+
+    @classmethod
+    def of_table(cls, table: Table, job: Any, pool: Pool, layout: Layout | None = None) -> Self:
+        if layout is not None:
+            return cls(table, bind_layout(layout, table, job), planner=pool)
+        source = cls(table, resolve_layout(table, job, pool.map), planner=pool)
+        return replace(source, layout=source.plan.layout)
 
     @classmethod
     def of_rows(cls, rows: Rows, layout: Layout) -> Self:
@@ -38,19 +64,39 @@ class Source:
 
     @property
     def table(self) -> Table:
-        assert isinstance(self.origin, Table)
+        if not isinstance(self.origin, Table):
+            raise TypeError("These rows are in memory, and have no table.")
         return self.origin
-
-    @property
-    def rows(self) -> int:
-        """Before any filter."""
-        return self.origin.rows if isinstance(self.origin, Table) else len(self.origin)
 
     @property
     def name(self) -> str:
         return self.origin.name if isinstance(self.origin, Table) else "The table"
 
-    def where(self, keep: Callable[[Rows], Bools]) -> Self:
+    @property
+    def plan(self) -> Plan:
+        for plan in self.plans:
+            if plan.serves(self.table, self.layout):
+                return plan
+        self.plans.append(Plan(self.table, self.layout, self.table.partitions))
+        return self.plans[-1]
+
+    @property
+    def parts(self) -> Sequence[Any]:
+        """The units of parallel work, which `reader` reads."""
+        return self.plan.parts if isinstance(self.origin, Table) else [self.origin]
+
+    @property
+    def reader(self) -> Reader:
+        return Reader(self.layout, self.filters)
+
+    @property
+    def rows(self) -> int:
+        """The number of cases, before any filter."""
+        if isinstance(self.origin, Rows):
+            return len(self.origin)
+        return sum(part.rows for part in self.parts)
+
+    def where(self, keep: Filter) -> Self:
         return replace(self, filters=(*self.filters, keep))
 
     def fold(
@@ -61,33 +107,21 @@ class Source:
     ) -> Value | None:
         """Merge the function's results over all batches. None if no row is left to read."""
         merge_present = partial(_merge_present, merge)
-        parts: Sequence[Partition | Rows] = (
-            self.origin.partitions if isinstance(self.origin, Table) else [self.origin]
-        )
         merged: Value | None = pool.fold(
-            partial(_fold_part, self.layout, self.filters, function, merge_present), parts, merge_present
+            partial(_fold_part, self.reader, function, merge_present), self.parts, merge_present
         )
         return merged
 
 
 def _fold_part(
-    layout: Layout,
-    filters: Sequence[Callable[[Rows], Bools]],
-    function: Callable[[Rows], Any],
-    merge: Callable[[Any, Any], Any],
-    part: Partition | Rows,
+    reader: Reader, function: Callable[[Rows], Any], merge: Callable[[Any, Any], Any], part: Any
 ) -> Any:
-    def batches() -> Iterator[Rows]:
-        for rows in [part] if isinstance(part, Rows) else read_rows(part, layout):
-            for keep in filters:
-                rows = rows.where(keep(rows))
-            if len(rows) or rows.skipped:
-                yield rows
-
-    return reduce(merge, map(function, batches()), None)
+    return reduce(merge, map(function, reader(part)), None)
 
 
 def _merge_present(
     merge: Callable[[Value, Value], Value], first: Value | None, second: Value | None
 ) -> Value | None:
-    return second if first is None else first if second is None else merge(first, second)
+    if first is None:
+        return second
+    return first if second is None else merge(first, second)
