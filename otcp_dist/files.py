@@ -1,20 +1,31 @@
-"""Reach local and remote files, and write them so that no reader sees half of one."""
+"""Reach local and remote files, and write them so that no reader sees half of one.
+
+fsspec's `rm`, `cat`, `copy` and `mv` take brackets and stars in a path for a pattern. Nothing here does.
+"""
 
 from __future__ import annotations
 
+import errno
 import os
+import posixpath
 import re
+import shutil
+import tempfile
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias, TypeVar
 
 from otcp_dist.errors import InputError, OtcpError
 
 FileSystem: TypeAlias = Any
 """An fsspec file system; fsspec has no type hints."""
+Item = TypeVar("Item")
+Value = TypeVar("Value")
 
 # user:password@host (but not host:port/a@b), or a secret in the query.
 _CREDENTIALS = re.compile(
@@ -23,6 +34,8 @@ _CREDENTIALS = re.compile(
 )
 _CONNECTIONS = 10
 """As many as the S3 client keeps open."""
+_PAUSES = (0.05, 0.2, 0.5, 1.0, 2.0)
+"""The seconds to wait before each new try at a create that met another one under way."""
 
 
 class StorageError(OtcpError):
@@ -42,10 +55,13 @@ def without_credentials(url: str) -> str:
 def open_location(url: str | os.PathLike[str]) -> tuple[FileSystem, str]:
     """Return the file system of a path or URL, and the path inside it."""
     from fsspec.core import url_to_fs
+    from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
     url = without_credentials(os.fspath(url))
+    if "://" not in url:  # `url_to_fs` would take the name a::b for a chain of protocols.
+        return LocalFileSystem(), make_path_posix(absolute(url))
     # A cached listing would hide what other processes write. HTTP has no cache, and rejects the option.
-    options = {"use_listings_cache": False} if "://" in url and not url.startswith("http") else {}
+    options = {} if url.startswith("http") else {"use_listings_cache": False}
     try:
         fs, path = url_to_fs(url, **options)
     except ImportError as error:
@@ -82,16 +98,16 @@ def reaching(url: str) -> Iterator[None]:
         if isinstance(error, OSError) or type(error).__module__.startswith(
             ("botocore", "aiobotocore", "aiohttp")
         ):
-            raise StorageError(
-                f"{url}: {_reason(error)}. Try again when the storage is back in order."
-            ) from error
+            advice = "Try again when the storage is back in order"
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                advice = "Free some space, and run again"
+            raise StorageError(f"{url}: {_reason(error)}. {advice}.") from error
         raise
 
 
 def _reason(error: Exception) -> str:
-    return (
-        " ".join(str(getattr(error, "strerror", None) or error).split()).rstrip(".") or type(error).__name__
-    )
+    words = str(getattr(error, "strerror", None) or error).split()
+    return " ".join(words).rstrip(".") or type(error).__name__
 
 
 def list_names(fs: FileSystem, folder: str) -> list[str]:
@@ -105,7 +121,6 @@ def list_names(fs: FileSystem, folder: str) -> list[str]:
 
 def read_files(fs: FileSystem, paths: Sequence[str]) -> list[bytes | None]:
     """Return each file's bytes, or None if it is missing. Remote files are fetched side by side."""
-    # Unlike `cat`, this does not take brackets in a path for a glob.
     found = fs.cat_ranges(list(paths), [None] * len(paths), [None] * len(paths)) if paths else []
     for item in found:
         if isinstance(item, BaseException) and not isinstance(item, FileNotFoundError | NotADirectoryError):
@@ -113,10 +128,31 @@ def read_files(fs: FileSystem, paths: Sequence[str]) -> list[bytes | None]:
     return [None if isinstance(item, BaseException) else item for item in found]
 
 
-def for_each(fs: FileSystem, action: Callable[[str], object], paths: Iterable[str]) -> None:
-    """Act on each path; side by side if they are remote, where each takes a request."""
-    with ThreadPoolExecutor(1 if is_local(fs) else _CONNECTIONS) as threads:
-        list(threads.map(action, paths))
+def for_each(fs: FileSystem, action: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
+    """Act on each item; side by side if the storage is remote, where each takes a request."""
+    if is_local(fs):
+        return [action(item) for item in items]
+    with ThreadPoolExecutor(_CONNECTIONS) as threads:
+        return list(threads.map(action, items))
+
+
+def delete_files(fs: FileSystem, paths: Iterable[str]) -> None:
+    """Delete exactly these files. One that is missing already is no error."""
+
+    def delete(path: str) -> None:
+        with suppress(FileNotFoundError):
+            fs.rm_file(path)
+
+    for_each(fs, delete, paths)
+
+
+def delete_folder(fs: FileSystem, folder: str) -> None:
+    """Delete exactly this folder with all that it holds, if it is there."""
+    if not is_local(fs):
+        delete_files(fs, fs.find(folder))
+        return
+    with suppress(FileNotFoundError):
+        shutil.rmtree(folder)
 
 
 def write_files(fs: FileSystem, files: Mapping[str, bytes]) -> None:
@@ -136,46 +172,114 @@ def write_files(fs: FileSystem, files: Mapping[str, bytes]) -> None:
 def write_atomically(fs: FileSystem, path: str, data: bytes) -> None:
     """Create or replace a file. A reader finds the old bytes or the new, never a part."""
     if is_local(fs):
-        with _draft(fs, path, data) as draft:
-            os.replace(draft, path)
+        with replacing(fs, path) as file:
+            file.write(data)
     else:
         fs.pipe_file(path, data)
+
+
+@contextmanager
+def replacing(fs: FileSystem, path: str) -> Iterator[IO[bytes]]:
+    """Yield a file to write to, which takes the place of the path only if the block ends well."""
+    if is_local(fs):
+        with _draft(path, os.replace) as file:
+            yield file
+        return
+    # A remote file that is open for writing would be committed, half written, by the error that closes it.
+    with tempfile.TemporaryDirectory() as folder:
+        draft = Path(folder, "draft")
+        with draft.open("wb") as file:
+            yield file
+        fs.put_file(str(draft), path)
 
 
 def create_if_absent(fs: FileSystem, path: str, data: bytes) -> bool:
     """Create a whole file unless one is there, and return whether this call did.
 
-    Of several racing callers one wins. On an object store their data must differ.
+    Of several racing callers one wins, and storage that cannot promise this is refused. On an object store
+    the callers' data must differ.
     """
+    if not is_local(fs):
+        _require_exclusive_create(fs, posixpath.dirname(path))
+        return _create_remotely(fs, path, data)
     try:
-        if is_local(fs):
-            with _draft(fs, path, data) as draft:
-                os.link(draft, path)
-        else:
-            fs.pipe_file(path, data, mode="create")
-    except OSError as error:
-        # S3 has no one error for a lost race, and a request that was sent twice loses to itself.
-        [found] = read_files(fs, [path])
-        if found is None:
+        with _draft(path, _link) as file:
+            file.write(data)
+    except FileExistsError:
+        if not os.path.lexists(path):  # It is one of the folders above that is a file.
             raise
-        if is_local(fs) and not isinstance(error, FileExistsError):
-            raise
-        return not is_local(fs) and found == data
+        return False
     return True
 
 
-@contextmanager
-def _draft(fs: FileSystem, path: str, data: bytes) -> Iterator[str]:
-    """Hold the data in a hidden file beside the path, for the caller to move into place."""
-    folder = Path(path).parent
-    draft = str(folder / f".{uuid.uuid4().hex}.draft")
+def _link(draft: str, path: str) -> None:
     try:
-        write_files(fs, {draft: data})
-        yield draft
+        os.link(draft, path)
+    except OSError as error:
+        if error.errno in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+            raise _not_exclusive(os.path.dirname(path), "has no hard links") from error
+        raise
+
+
+def _create_remotely(fs: FileSystem, path: str, data: bytes) -> bool:
+    pauses = list(_PAUSES)
+    while True:
+        try:
+            fs.pipe_file(path, data, mode="create")
+        except OSError as error:
+            # S3 has no one error for a lost race, and a request that was sent twice loses to itself.
+            [found] = read_files(fs, [path])
+            if found is not None:
+                return found == data
+            if error.errno == errno.ENOSYS:
+                raise _not_exclusive(fs.unstrip_protocol(path), "has no conditional writes") from error
+            # Nobody has won yet. S3 answers 409 while two creates are under way, and asks for another try.
+            if not pauses or isinstance(error, PermissionError | FileNotFoundError):
+                raise
+            time.sleep(pauses.pop(0))
+        else:
+            return True
+
+
+@lru_cache(maxsize=256)
+def _require_exclusive_create(fs: FileSystem, folder: str) -> None:
+    """Refuse storage on which a second create of one file passes. Each process asks once for each folder."""
+    from fsspec import AbstractFileSystem
+
+    # fsspec's own fallback, which SFTP and SMB use, looks and then writes: only a race would show it.
+    if getattr(fs.pipe_file, "__func__", None) is AbstractFileSystem.pipe_file:
+        raise _not_exclusive(fs.unstrip_protocol(folder), "has no conditional writes")
+    probe = f"{folder}/.{uuid.uuid4().hex}.probe"
+    _create_remotely(fs, probe, b"first")
+    overwritten = _create_remotely(fs, probe, b"second")
+    with suppress(PermissionError):  # The right to add to a store is enough to publish.
+        delete_files(fs, [probe])
+    if overwritten:
+        raise _not_exclusive(fs.unstrip_protocol(folder), "ignores conditional writes (If-None-Match)")
+
+
+def _not_exclusive(url: str, fault: str) -> InputError:
+    return InputError(
+        f"{url}: this storage {fault}, so two jobs could overwrite each other's versions. Keep the store on "
+        "a disk with hard links, or on S3 that honours conditional writes."
+    )
+
+
+@contextmanager
+def _draft(path: str, publish: Callable[[str, str], None]) -> Iterator[IO[bytes]]:
+    """Yield a hidden file beside the path, and publish it under the path once it is safely on disk."""
+    folder = Path(path).parent
+    draft = folder / f".{uuid.uuid4().hex}.draft"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as file:
+            yield file
+        _flush(draft)
+        publish(str(draft), path)
         _flush(folder)
     finally:
         with suppress(OSError):
-            os.unlink(draft)
+            draft.unlink()
 
 
 def _flush(path: Path) -> None:

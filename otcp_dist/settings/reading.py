@@ -23,9 +23,11 @@ class ReadingSettings(Settings):
     )
     encoding: str = Field("utf-8", description="The text encoding of CSV files.")
     time_format: str | None = Field(
-        None, description="How times are written: a pattern such as %d/%m/%Y, or s, ms, us or ns since 1970."
+        None,
+        description="A pattern for times, such as %d/%m/%Y; s, ms, us or ns since 1970; or excel.",
     )
     timezone: str = Field("UTC", description="The zone of times that name none, such as Europe/Paris.")
+    sparse_zarr: bool = Field(False, description="Read a chunk that a Zarr table lacks as its fill value.")
 
     @field_validator("delimiter")
     @classmethod

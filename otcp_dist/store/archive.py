@@ -3,13 +3,20 @@
 import hashlib
 import warnings
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from otcp_dist.arrays import Array
-from otcp_dist.files import open_location, reaching, read_files, write_atomically, write_files
+from otcp_dist.files import (
+    delete_files,
+    delete_folder,
+    open_location,
+    reaching,
+    read_files,
+    write_atomically,
+    write_files,
+)
 from otcp_dist.store.journal import damaged, parse_object, to_json
 from otcp_dist.store.schema import FORMAT
 from otcp_dist.store.upgrade import check_format
@@ -82,9 +89,8 @@ def delete(url: str) -> None:
     """Delete the manifest, then the group, or whatever is left of them."""
     fs, path = open_location(url)
     with reaching(url):
-        for target in (path + MANIFEST, path):
-            with suppress(FileNotFoundError):
-                fs.rm(target, recursive=True)
+        delete_files(fs, [path + MANIFEST])
+        delete_folder(fs, path)
 
 
 def _parse_manifest(url: str, data: bytes) -> dict[str, str]:

@@ -1,155 +1,180 @@
 """Which files a path, folder, glob or URL stands for, and in what order."""
 
+import glob
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
-from urllib.parse import unquote
-
-import pyarrow as pa
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeAlias
 
 from otcp_dist.errors import InputError
-from otcp_dist.files import absolute, is_local, open_location, reaching
+from otcp_dist.files import FileSystem, absolute, for_each, is_local, open_location, reaching
+from otcp_dist.tables.file import File, stamp_of
+from otcp_dist.tables.formats import detect
+from otcp_dist.tables.lakehouse import live_files
+
+__all__ = ["INCOMPLETE", "OUTPUT_SUFFIX", "File", "list_files", "walk", "zarr_stamp"]
+
+Details: TypeAlias = Mapping[str, Any]
+"""What fsspec says of one file."""
 
 OUTPUT_SUFFIX = ".otcp.parquet"
 INCOMPLETE = "INCOMPLETE"
 """The marker in an output folder that is not whole. It is not Parquet, so other readers fail on it too."""
 
-_FORMATS = {
-    "Parquet": re.compile(r"\.(parquet|parq|pq)$", re.I),
-    "CSV": re.compile(r"\.(csv|tsv|tab)(\.(gz|bz2|xz|zst|zip))?$", re.I),
-}
-_ZARR_ROOTS = ("zarr.json", ".zgroup", ".zarray")
-_STAMPS = ("size", "mtime", "ETag", "LastModified", "created")
-
-
-@dataclass(frozen=True)
-class File:
-    """One file, or one Zarr store."""
-
-    url: str
-    name: str
-    """The short form, for messages."""
-    format: str
-    size: int
-    stamp: str
-    """Changes when the content does."""
-
-    @property
-    def is_remote(self) -> bool:
-        return "://" in self.url
-
-    @contextmanager
-    def open(self, what: str, ahead: int) -> Iterator[Any]:
-        """Open the file for reading. Failures that come from its content become an InputError.
-
-        Each read of a remote file fetches `ahead` more bytes; left alone, s3fs would fetch 50 MB.
-        """
-        fs, path = open_location(self.url)
-        with reaching(self.url):
-            try:
-                with pa.OSFile(path) if is_local(fs) else fs.open(path, "rb", block_size=ahead) as stream:
-                    yield stream
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError, EOFError, OSError) as error:
-                # A failing disk or network has an errno or a class of its own, and another try may pass.
-                passing = ConnectionError | TimeoutError | FileNotFoundError | PermissionError
-                if getattr(error, "errno", None) or isinstance(error, passing):
-                    raise
-                raise self.unreadable(what, error) from None
-
-    def unreadable(self, what: str, error: Exception) -> InputError:
-        """Return the error for content that is damaged, or of another format."""
-        reason = " ".join(str(error).split())[:200].rstrip(".")
-        return InputError(f"{self.name} cannot be read as {what} ({reason}). Write or copy it again.")
-
-    def constants(self, columns: Sequence[str]) -> dict[str, str | None]:
-        """Return the Hive partition values in the path, but for columns that the file has itself."""
-        pairs = (folder.partition("=") for folder in self.url.split("/")[:-1])
-        return {
-            unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-            for key, equals, value in pairs
-            if key and equals and unquote(key) not in columns
-        }
+# As in Arrow and Spark, but for folders such as _year=2024. Office's lock files start with ~$.
+_HIDDEN = re.compile(r"(^|/)(\.|~\$|_[^/=]*(/|$))")
+_BEING_WRITTEN = re.compile(
+    r"\.(te?mp|part|partial|filepart|crdownload|inprogress|_COPYING_)$", re.IGNORECASE
+)
+_ZARR_ROOT = re.compile(r"(.*)/(zarr\.json|\.zgroup|\.zarray)")
+_MODEL_IN_STORE = re.compile(r"(.*)/claims/00000000\.json")
 
 
 def list_files(location: str, allow_empty: bool = False) -> list[File]:
-    """Return the data files at a location, with part-2 before part-10.
+    """Return the tables at a location, with part-2 before part-10. Some may be in formats that are refused.
 
-    `allow_empty` is for an inbox, whose files are read one by one: it may hold none, or several formats.
+    `allow_empty` is for an inbox, whose files are read one by one: it may hold none, or copies of one table.
     """
     fs, path = open_location(location)
     with reaching(location):
-        files = _list(fs, path, location)
+        if fs.isfile(path):
+            kind = detect.format_of_named_file(path, partial(_head, fs, path))
+            return [_file(fs, path, posixpath.basename(path), kind, fs.info(path))]
+        root, found = (path.rstrip("/"), walk(fs, path)) if fs.isdir(path) else _expand(fs, path)
+        files = _tables(fs, root, found, location)
         if not (files or allow_empty):
-            problem = " holds no Parquet, CSV or Zarr data" if fs.isdir(path) else ": no such file or folder"
+            problem = ": no such file or folder"
+            if found or fs.isdir(path):
+                problem = " holds no Parquet, CSV or Zarr data, nor Feather or JSON Lines"
             raise InputError(f"{location}{problem}. Check the path.")
-    if len({file.format for file in files}) > 1 and not allow_empty:
-        raise InputError(
-            f"{location} holds both Parquet and CSV files. Choose with a glob, such as '*.parquet'."
-        )
+    if not allow_empty:
+        _refuse_copies(files, location)
     return files
 
 
-def _list(fs: Any, path: str, location: str) -> list[File]:
-    if fs.isfile(path):
-        return [_file(fs, path, fs.info(path), posixpath.basename(path))]
-    if fs.isdir(path):
-        root, found = path.rstrip("/"), fs.find(path, detail=True)
-    else:
-        root, found = posixpath.dirname(re.split(r"[*?\[]", path)[0]), _expand(fs, path)
-    entries = {name[len(root) :].lstrip("/"): info for name, info in found.items()}
-    if any(marker in entries for marker in _ZARR_ROOTS):
-        stamp = repr([(name, _stamp(info)) for name, info in sorted(entries.items())])
-        return [File(_url(fs, root), posixpath.basename(root), "Zarr", 0, stamp)]
-    names = _data_names(fs, root, entries, location)
-    return [_file(fs, f"{root}/{name}", entries[name], name) for name in sorted(names, key=_natural)]
-
-
-def _expand(fs: Any, pattern: str) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for name, info in fs.glob(pattern, detail=True).items():
-        found |= fs.find(name, detail=True) if info["type"] == "directory" else {name: info}
+def walk(fs: FileSystem, folder: str, above: Sequence[str] = ()) -> dict[str, Details]:
+    """Return every file under a folder. Unlike `fs.find`, it follows links, and skips no locked folder."""
+    if not is_local(fs):
+        # Some tools mark a folder on S3 with an empty object.
+        return {path: each for path, each in fs.find(folder, detail=True).items() if not path.endswith("/")}
+    real = os.path.realpath(folder)
+    if real in above:
+        return {}
+    found: dict[str, Details] = {}
+    for details in fs.ls(folder, detail=True):
+        path = details["name"]
+        if not os.path.isdir(path):
+            found[path] = details
+        elif not _HIDDEN.match(posixpath.basename(path) + "/") and not path.endswith("/lost+found"):
+            found |= walk(fs, path, [*above, real])
     return found
 
 
-def _data_names(fs: Any, root: str, entries: Mapping[str, Any], location: str) -> list[str]:
-    visible = [name for name in entries if not re.search(r"(^|/)(\.|~\$|_[^/=]*(/|$))", name)]
-    known = [name for name in visible if format_of(name)]
+def _expand(fs: FileSystem, pattern: str) -> tuple[str, dict[str, Details]]:
+    """Return the folder that a glob starts in, and its files. A folder that exists is never a pattern."""
+    root = posixpath.dirname(pattern)
+    while glob.has_magic(root) and not fs.isdir(root):
+        root = posixpath.dirname(root)
+    found: dict[str, Details] = {}
+    for path, details in fs.glob(glob.escape(root) + pattern[len(root) :], detail=True).items():
+        is_folder = details["type"] == "directory" or (details.get("islink") and fs.isdir(path))
+        found |= walk(fs, path) if is_folder else {path: details}
+    return root.rstrip("/"), found
+
+
+def _tables(fs: FileSystem, root: str, found: Mapping[str, Details], location: str) -> list[File]:
+    def name_of(path: str) -> str:
+        return path[len(root) :].lstrip("/") or posixpath.basename(root)
+
+    def classify(path: str) -> File | None:
+        kind = detect.format_in_folder(path, partial(_head, fs, path))
+        return _file(fs, path, name_of(path), kind, found[path]) if kind else None
+
+    # A store inside the data's folder holds Zarr and Parquet of its own.
+    models = [folder for folder in _folders_with(_MODEL_IN_STORE, found) if folder.startswith(f"{root}/")]
+    stores = _folders_with(_ZARR_ROOT, _outside(models, found))
+    paths = live_files(fs, root, _outside(models + stores, found), location)
+    paths = [path for path in paths if not (_HIDDEN.search(name_of(path)) or _BEING_WRITTEN.search(path))]
+    paths = _without_aliases(paths, found)
+
+    files = [file for file in for_each(fs, classify, paths) if file]
+    for store in stores:
+        if store == root or not _HIDDEN.search(name_of(store)):
+            files.append(File(_url(fs, store), name_of(store), detect.ZARR, 0, zarr_stamp(store, found)))
     # Scores written into a subfolder of their own input are not more input.
-    names = [name for name in known if not name.endswith(OUTPUT_SUFFIX)]
-    if not names:
-        folders = {"", *map(posixpath.dirname, visible)}
-        if any(fs.exists(posixpath.join(root, folder, INCOMPLETE)) for folder in folders):
+    inputs = [file for file in files if not file.name.endswith(OUTPUT_SUFFIX)]
+    if not inputs:
+        folders = {root, *map(posixpath.dirname, paths)}
+        if any(fs.exists(f"{folder}/{INCOMPLETE}") for folder in folders):
             raise InputError(f"{location} is the output of a run that has not finished. Run it again first.")
-        # Hive and Athena write Parquet files with no extension.
-        names = known or [name for name in visible if _starts_like_parquet(fs, f"{root}/{name}")]
-    return names
+    return sorted(inputs or files, key=lambda file: _natural(file.name))
 
 
-def format_of(name: str) -> str | None:
-    return next((kind for kind, suffix in _FORMATS.items() if suffix.search(name)), None)
+def _folders_with(marker: re.Pattern[str], paths: Iterable[str]) -> list[str]:
+    """Return the outermost folders that hold a marker."""
+    outermost: list[str] = []
+    for folder in sorted({f"{match[1]}/" for match in map(marker.fullmatch, paths) if match}):
+        if not (outermost and folder.startswith(outermost[-1])):
+            outermost.append(folder)
+    return [folder.removesuffix("/") for folder in outermost]
 
 
-def _starts_like_parquet(fs: Any, path: str) -> bool:
-    return bool(fs.size(path)) and fs.cat_file(path, start=0, end=4) == b"PAR1"
+def _outside(folders: Sequence[str], paths: Iterable[str]) -> list[str]:
+    prefixes = tuple(f"{folder}/" for folder in folders)
+    return [path for path in paths if not path.startswith(prefixes)]
 
 
-def _file(fs: Any, path: str, info: Mapping[str, Any], name: str) -> File:
-    if info.get("islink"):
-        info = fs.info(os.path.realpath(path))
-    kind = format_of(path) or ("Parquet" if _starts_like_parquet(fs, path) else "CSV")
-    return File(_url(fs, path), name, kind, info["size"], _stamp(info))
+def _without_aliases(paths: Sequence[str], found: Mapping[str, Details]) -> list[str]:
+    """Leave out links to files that are listed anyway, such as latest.parquet."""
+    if not any("islink" in found[path] for path in paths[:1]):
+        return list(paths)
+    by_target: dict[str, str] = {}
+    for path in sorted(paths, key=lambda path: (found[path]["islink"], path)):
+        by_target.setdefault(os.path.realpath(path), path)
+    return list(by_target.values())
 
 
-def _url(fs: Any, path: str) -> str:
+def _refuse_copies(files: Sequence[File], location: str) -> None:
+    """Refuse a folder that seems to hold a table twice, as an export does beside its source."""
+    if {detect.PARQUET, detect.CSV} <= {file.format for file in files}:
+        example = next(file.name for file in files if file.format == detect.CSV)
+        raise InputError(
+            f"{location} holds both Parquet and CSV files ({example}). Choose with a glob, such as "
+            "'*.parquet'."
+        )
+    by_stem: dict[str, File] = {}
+    for file in files:
+        stem = re.sub(r"(\.[a-z][a-z0-9]*)+~?$", "", file.name)
+        first = by_stem.setdefault(stem, file)
+        if first.format != file.format or file.name.startswith((f"{first.name}.", f"{first.name}~")):
+            raise InputError(
+                f"{location} holds {first.name} and {file.name}, which may be the same rows. Move one away, "
+                "or choose files with a glob."
+            )
+
+
+def zarr_stamp(store: str, found: Mapping[str, Details]) -> str:
+    """Return the stamps of all files of a Zarr store, as one."""
+    inside = sorted(path for path in found if path.startswith(f"{store}/"))
+    return repr([(path[len(store) + 1 :], stamp_of(found[path])) for path in inside])
+
+
+def _head(fs: FileSystem, path: str) -> bytes:
+    if not (fs.isfile(path) and fs.size(path)):
+        return b""
+    return bytes(fs.cat_file(path, start=0, end=detect.HEAD_BYTES))
+
+
+def _file(fs: FileSystem, path: str, name: str, kind: str, details: Details) -> File:
+    if details.get("islink"):
+        details = fs.info(os.path.realpath(path))
+    return File(_url(fs, path), name, kind, details["size"], stamp_of(details))
+
+
+def _url(fs: FileSystem, path: str) -> str:
     return absolute(path if is_local(fs) else fs.unstrip_protocol(path))
-
-
-def _stamp(info: Mapping[str, Any]) -> str:
-    return repr([str(info[key]) for key in _STAMPS if key in info][:2])
 
 
 def _natural(name: str) -> list[Any]:

@@ -1,64 +1,112 @@
 """A model in the loop: it is loaded once in each process, and known to the store by a fingerprint."""
 
-import copy
-import hashlib
-import importlib
-import inspect
-import io
-import os
-import re
-import sys
-import threading
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from otcp_dist.arrays import Floats
 from otcp_dist.errors import InputError
-from otcp_dist.files import absolute, open_location
-from otcp_dist.keys import as_text
 from otcp_dist.settings.columns import ColumnSettings
-from otcp_dist.tables.formats.memory import to_column
-from otcp_dist.tables.names import Columns, listing
+from otcp_dist.tables.models import libraries
+from otcp_dist.tables.models.answers import Kind, as_matrix, called, reason, unusable_rows, unusable_value
+from otcp_dist.tables.models.fitted import Input, fitted_inputs
+from otcp_dist.tables.models.loading import Address, is_same_model, load, load_verified
+from otcp_dist.tables.names import Columns, class_key, listing
+from otcp_dist.tables.partition import Batch
 from otcp_dist.tables.table import Table
+from otcp_dist.tables.values import Values
 
-_ATTRIBUTE = re.compile(r"[\w.]+:[\w.]+")
-_LOADING = threading.Lock()
+_EXAMPLE_ROWS = 4_096
+_METHODS = {"prediction": "predict", "probability": "predict_proba", "logit": "decision_function"}
 
 
 @dataclass(frozen=True)
 class Model:
-    """The address of a model, and what it takes and gives."""
+    """The `--model` of a job: where to find it, and what it takes and gives. It travels without the model."""
 
-    address: str
-    folder: str
-    """Where the job was started. A module is also looked for there."""
+    source: Address
     fingerprint: str
     features: tuple[str, ...]
+    """The table's columns that it takes, in its own order."""
+    inputs: tuple[Input, ...] = field(compare=False)
+    """What it expects of each of them."""
     classes: tuple[str, ...]
-    """Empty for a regression."""
+    """Empty for a regression, and for a function."""
+    multilabel: bool
+    """Whether a row may have several of the classes."""
+    has_probabilities: bool
+    has_logits: bool
 
-    def predict(self, features: Sequence[pa.Array], classify: bool, where: str) -> Floats:
-        """Return an (n, d) matrix of predictions, or of probabilities in the order of `classes`."""
-        estimator = self._estimator()
-        names = list(getattr(estimator, "feature_names_in_", self.features))
-        frame = pa.Table.from_arrays(list(features), names=names).to_pandas(use_threads=False)
-        # scikit-learn warns when given names that it was not fitted with.
-        unnamed = hasattr(estimator, "n_features_in_") and not hasattr(estimator, "feature_names_in_")
-        try:
-            call = estimator.predict_proba if classify else getattr(estimator, "predict", estimator)
-            answer = np.asarray(call(frame.to_numpy() if unnamed else frame), dtype=np.float64)
-            return answer.reshape(len(frame), -1)
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise InputError(f"{where}: the model failed ({_reason(error)}). Check --features.") from error
+    @property
+    def address(self) -> str:
+        return self.source.name
 
-    def _estimator(self) -> Any:
-        with _LOADING:
-            return _verified(self.address, self.folder, self.fingerprint)
+    def answers(self, values: Values, kind: Kind, width: int | None, names: Sequence[str] = ()) -> Floats:
+        """Run the model on a batch, and return an (n, width) matrix. Rows that were rejected hold zeros.
+
+        If the model answers with a data frame that has these `names` as columns, they are put in that order.
+        """
+        from otcp_dist.tables.models.inputs import input_frame
+
+        frame = input_frame(values, self.features, self.inputs)
+        # A row with an unreadable cell must not make the model fail for the whole batch.
+        usable = np.ones(len(frame), bool) if values.invalid is None else ~values.invalid
+        if not usable.any():
+            return np.zeros((len(frame), width or 1))
+        answer = partial(self._answer, kind, width, names, f"{values.batch.where(0)} onwards: the model")
+        matrix = answer(frame if usable.all() else frame[usable].reset_index(drop=True))
+        if 1 < len(matrix) == matrix.shape[1]:  # Only another number of rows shows which way round it is.
+            answer(frame[usable].iloc[[0] * (len(matrix) + 1)].reset_index(drop=True))
+        if not usable.all():
+            found, matrix = matrix, np.zeros((len(frame), matrix.shape[1]))
+            matrix[usable] = found
+        bad = unusable_rows(matrix, kind)
+        values.reject(
+            bad, lambda row: f"the model gives {unusable_value(matrix[row])}", "Fix the model or the row"
+        )
+        return np.where(bad[:, None], 0, matrix) if bad.any() else matrix
+
+    def _answer(self, kind: Kind, width: int | None, names: Sequence[str], who: str, frame: Any) -> Floats:
+        estimator = load_verified(self.source, self.fingerprint)
+        method = libraries.method_for(estimator, kind)
+        if method is None:
+            raise InputError(f"--model {self.address} has no {_METHODS[kind]}. Give a model that has.")
+        answer = called(method, self._as_taken(estimator, frame), who)
+        if hasattr(answer, "iloc"):
+            answer = _aligned(answer, names)
+        if kind != "prediction" or not names:
+            return as_matrix(answer, len(frame), width, who, kind)
+        matrix = as_matrix(answer, len(frame), None, who, kind)
+        if matrix.shape[1] != width:
+            raise InputError(
+                f"--model gives {matrix.shape[1]} values for each row, not the {width} of {listing(names)}. "
+                "Name its outputs with --target, in the model's order."
+            )
+        return matrix
+
+    def _as_taken(self, estimator: Any, frame: Any) -> Any:
+        fitted = libraries.input_names(estimator)
+        if libraries.takes_documents(estimator):
+            return frame[0]
+        if fitted or libraries.input_count(estimator) is None:
+            return frame.set_axis(fitted or self.features, axis=1)
+        # scikit-learn warns when given names that it was not fitted with. Only a frame holds categories.
+        return frame if any(each.form == "category" for each in self.inputs) else frame.to_numpy()
+
+
+def _aligned(answer: Any, names: Sequence[str]) -> Any:
+    """Go by a pandas answer's own labels: a function may have sorted the rows, or named the outputs."""
+    if answer.index.dtype.kind == "i" and np.array_equal(np.sort(answer.index), np.arange(len(answer))):
+        answer = answer.sort_index()
+    places = {class_key(str(column)): place for place, column in enumerate(getattr(answer, "columns", ()))}
+    for prefix in ("", "y_", "pred_", "p_", "logit_"):
+        keys = [class_key(prefix + name) for name in names]
+        if keys and set(keys) == set(places):
+            return answer.iloc[:, [places[key] for key in keys]]
+    return answer
 
 
 def open_model(table: Table, settings: ColumnSettings, remembered: Sequence[str] = ()) -> Model | None:
@@ -67,104 +115,81 @@ def open_model(table: Table, settings: ColumnSettings, remembered: Sequence[str]
         if settings.features:
             raise InputError("--features names the inputs of --model. Add --model, or use --adapt instead.")
         return None
-    address = settings.model if _ATTRIBUTE.fullmatch(settings.model) else absolute(settings.model)
-    with _LOADING:
-        estimator, fingerprint = _load(address, os.getcwd())
-    if not (hasattr(estimator, "predict") or hasattr(estimator, "predict_proba") or callable(estimator)):
+    source = Address.parse(settings.model)
+    estimator, fingerprint = load(source)
+    if not any(hasattr(estimator, name) for name in (*_METHODS.values(), "__call__")):
         raise InputError(
             f"--model {settings.model} has no predict method. Give a fitted model or a function."
         )
-    classes = getattr(estimator, "classes_", ())
-    names = tuple(as_text(to_column("classes_", classes)).to_pylist()) if len(classes) else ()
-    features = _features(table.columns, settings.features, remembered, estimator)
-    return Model(address, os.getcwd(), fingerprint, features, names)
+    try:
+        features = _features(table.columns, settings.features, remembered, estimator)
+        classes = libraries.class_names(estimator)
+        # A booster does not say whether its probability is wanted as a class or as a number. The table does.
+        if libraries.is_booster(estimator) and not settings.label and table.columns.find("label") is None:
+            classes = () if table.columns.matching("y*") and not remembered else classes
+        return Model(
+            source,
+            fingerprint,
+            features,
+            inputs=fitted_inputs(estimator, len(features), _examples(table, features)),
+            classes=classes,
+            multilabel=libraries.is_multilabel(estimator),
+            has_probabilities=libraries.method_for(estimator, "probability") is not None,
+            has_logits=libraries.method_for(estimator, "logit") is not None,
+        )
+    except InputError:
+        raise
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"--model {settings.model} cannot be used ({reason(error)}). Is it fitted?"
+        ) from error
 
 
 def bind_model(
     table: Table, settings: ColumnSettings, fingerprint: str | None, features: Sequence[str]
 ) -> Model | None:
     """Like `open_model`, but refuse any model other than the one that a version was calibrated with."""
-    model = open_model(table, settings, features)
-    if model and fingerprint and model.fingerprint != fingerprint:
-        raise InputError(
-            f"--model {settings.model} is not the model that this version was calibrated with (fingerprint "
-            f"{model.fingerprint[:12]}, not {fingerprint[:12]}). Pass that model, or calibrate again."
-        )
-    return model
+    if settings.model and fingerprint:
+        _, found = load(Address.parse(settings.model))
+        if not is_same_model(found, fingerprint):
+            raise InputError(
+                f"--model {settings.model} is not the model that this version was calibrated with: its "
+                "fingerprint differs. Pass that model, or calibrate again."
+            )
+    return open_model(table, settings, features)
 
 
 def _features(
     columns: Columns, given: Sequence[str], remembered: Sequence[str], estimator: Any
 ) -> tuple[str, ...]:
-    fitted = [str(name) for name in getattr(estimator, "feature_names_in_", ())]
-    if not given:
-        if not (remembered or fitted):
-            raise InputError("--model does not record the names of its inputs. List them with --features.")
-        return tuple(columns.require(name, "--model needs it.") for name in remembered or fitted)
-    chosen = Columns([column for _, column in columns.select(given, "--features")], "--features")
-    # A glob follows the table's order, which need not be the model's.
-    for order in (fitted, remembered):
-        if len(order) == len(chosen.names) and all(map(chosen.find, order)):
-            return tuple(chosen.require(name, "") for name in order)
-    if fitted and (len(fitted) != len(chosen.names) or len(given) != len(fitted)):
-        raise InputError(f"--model takes {listing(fitted)}, not {listing(chosen.names)}. Check --features.")
-    return tuple(chosen.names)
-
-
-@lru_cache(maxsize=8)
-def _verified(address: str, folder: str, fingerprint: str) -> Any:
-    estimator, found = _load(address, folder)
-    if found != fingerprint:
-        raise InputError(f"--model {address} is different on a worker, or changed during the job. Run again.")
-    # Predicting can change a model (a k-d tree counts its queries), and with it the fingerprint.
-    return copy.deepcopy(estimator) if _ATTRIBUTE.fullmatch(address) else estimator
-
-
-def _load(address: str, folder: str) -> tuple[Any, str]:
-    """Return the model and its fingerprint."""
-    try:
-        if _ATTRIBUTE.fullmatch(address):
-            return _from_module(address, folder)
-        fs, path = open_location(address)
-        return _from_file(address, fs.ukey(path))
-    except (InputError, ConnectionError, TimeoutError):
-        raise
-    except Exception as error:  # Importing and unpickling run the user's code, which may raise anything.
-        raise InputError(
-            f"--model {address} cannot be loaded ({_reason(error)}). Give module:attribute, or a skops or "
-            "joblib file."
-        ) from error
-
-
-@lru_cache(maxsize=8)
-def _from_file(address: str, stamp: str) -> tuple[Any, str]:
-    fs, path = open_location(address)
-    content = fs.cat_file(path)
-    if address.lower().endswith(".skops"):
-        import skops.io
-
-        # The user who names a file vouches for it, as with joblib.
-        estimator = skops.io.loads(content, trusted=skops.io.get_untrusted_types(data=content))
+    fitted, count = libraries.input_names(estimator), libraries.input_count(estimator)
+    if given:
+        chosen = [column for _, column in columns.select(given, "--features")]
+    elif remembered or fitted:
+        chosen = [columns.require(name, "--model needs it.") for name in remembered or fitted]
     else:
-        import joblib
-
-        estimator = joblib.load(io.BytesIO(content))
-    return estimator, hashlib.sha256(content).hexdigest()
-
-
-def _from_module(address: str, folder: str) -> tuple[Any, str]:
-    import joblib
-
-    module, _, attribute = address.partition(":")
-    if folder not in sys.path:
-        sys.path.append(folder)
-    estimator: Any = importlib.import_module(module)
-    for name in attribute.split("."):
-        estimator = getattr(estimator, name)
-    # A function pickles as its name alone, which would not notice an edit.
-    content = inspect.getsource(estimator) if inspect.isfunction(estimator) else estimator
-    return estimator, str(joblib.hash(content, "sha1"))
+        raise InputError("--model does not record the names of its inputs. List them with --features.")
+    # A glob follows the table's order, which need not be the model's.
+    among = Columns(chosen, "--features")
+    for order in (fitted, remembered):
+        if len(order) == len(chosen) and all(map(among.find, order)):
+            return tuple(among.require(name, "") for name in order)
+    # Other names than the model's are taken in the order listed, unless that would move one of its own.
+    is_listed = len(given or remembered) == len(chosen) == len(fitted)
+    moved = [name for name, own in zip(fitted, chosen, strict=False) if among.find(name) not in (None, own)]
+    if (fitted and (moved or not is_listed)) or count not in (None, len(chosen)):
+        takes = listing(fitted) or f"{count} columns"
+        raise InputError(f"--model takes {takes}, not {listing(chosen)}. Check --features.")
+    return tuple(chosen)
 
 
-def _reason(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:200].rstrip('.')}"
+def _examples(table: Table, features: Sequence[str]) -> Callable[[int], set[str]]:
+    @cache
+    def first_batch() -> Batch:
+        return next(table.partitions[0].batches(features, _EXAMPLE_ROWS))
+
+    def examples(index: int) -> set[str]:
+        values = Values(first_batch(), table.partitions[0].spelling, skip_invalid=True)
+        return set(values.keys(features[index]).names)
+
+    return examples

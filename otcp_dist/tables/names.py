@@ -2,21 +2,12 @@
 
 import difflib
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 
 from otcp_dist.errors import InputError
+from otcp_dist.spelling import class_key, loose
 
-
-def loose(name: str) -> str:
-    """Return what two spellings of one name have in common.
-
-    >>> loose(" Pred  Price")
-    'pred_price'
-    """
-    return re.sub(
-        r"[\s_]+|(?<=[^\W\d_])-(?=[^\W\d])", "_", unicodedata.normalize("NFC", name).strip()
-    ).casefold()
+__all__ = ["Columns", "class_key", "listing", "loose"]
 
 
 def listing(names: Iterable[str], limit: int = 8) -> str:
@@ -26,13 +17,17 @@ def listing(names: Iterable[str], limit: int = 8) -> str:
 
 
 class Columns:
-    """The column names of a table or of one file, which `where` names in messages."""
+    """The column names of a table or of one file, which `where` names in messages.
 
-    def __init__(self, names: Iterable[str], where: str) -> None:
+    `spread` are the lists that appear as NAME_0, NAME_1 and so on. `find` also gives them whole.
+    """
+
+    def __init__(self, names: Iterable[str], where: str, spread: Iterable[str] = ()) -> None:
         self.names = list(names)
         self.where = where
         self._alike: dict[str, list[str]] = {}
-        for name in self.names:
+        self._spread = [name for name in spread if name not in self.names]
+        for name in [*self.names, *self._spread]:
             self._alike.setdefault(loose(name), []).append(name)
 
     def find(self, name: str) -> str | None:
@@ -76,7 +71,8 @@ class Columns:
         return [(stem, column) for column, stem in stems.items()]
 
     def _select_one(self, pattern: str, flag: str, prefix: str) -> list[tuple[str, str]]:
-        if column := self.find(pattern):
+        column = self.find(pattern)
+        if column and column not in self._spread:
             return [(_without(prefix, column), column)]
         if re.search(r"[*?]", pattern):
             found = self.matching(pattern)
@@ -99,13 +95,3 @@ def _translate(token: str) -> str:
 def _without(prefix: str, column: str) -> str:
     name = column.strip()
     return (re.sub(rf"(?i)^{prefix}{_translate('_')}", "", name) if prefix else name) or name
-
-
-def class_key(name: str) -> str:
-    """Return what all spellings of one class have in common.
-
-    >>> [class_key(name) for name in ("1", "1.0", "True", "Big Cat")]
-    ['1', '1', '1', 'big_cat']
-    """
-    key = re.sub(r"^(-?\d+)[.,]0+$", r"\1", loose(name))
-    return {"true": "1", "false": "0"}.get(key, key)

@@ -1,27 +1,26 @@
 """A folder of Parquet parts that is either whole or unreadable, and that an interrupted run can finish.
 
-Workers write parts under `_staging`, which readers skip, so an earlier output stays whole until the
-commit swaps the parts. Whenever the folder is not whole it holds a marker file that is not Parquet.
+Workers stage their parts out of readers' sight, so an earlier output stays whole until the commit swaps the
+parts. Whenever the folder is not whole it holds a marker that is not Parquet. When it is whole it holds only
+Parquet and an empty `_SUCCESS`, since Polars reads every file that has any bytes.
 """
 
 import hashlib
 import json
-import os
 import posixpath
-import shutil
-import uuid
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import datetime
+from itertools import chain
 from typing import Any
-
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from otcp_dist.errors import InputError, OtcpError
 from otcp_dist.files import (
+    FileSystem,
     absolute,
+    delete_files,
+    delete_folder,
     for_each,
     is_local,
     list_names,
@@ -30,11 +29,17 @@ from otcp_dist.files import (
     read_files,
     write_atomically,
 )
-from otcp_dist.tables.listing import INCOMPLETE, OUTPUT_SUFFIX, format_of
+from otcp_dist.tables.formats.detect import PARQUET, format_by_name
+from otcp_dist.tables.listing import INCOMPLETE, OUTPUT_SUFFIX
+from otcp_dist.tables.staging import StagedFiles, staging_in
+from otcp_dist.tables.writing import Batches, stream_parquet
 
-MANIFEST = "_otcp.json"
+SUCCESS = "_SUCCESS"
+MANIFEST = SUCCESS
+_FINISHED = (SUCCESS, "_otcp.json")
+"""The files that mark a whole folder. The first release wrote the second."""
 _STAGING = "_otcp_staging"
-_MARKER_TEXT = b"otcp has not finished writing this folder. Run the same command again to complete it.\n"
+_INCOMPLETE_TEXT = b"otcp has not finished writing this folder. Run the same command again to complete it.\n"
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,23 @@ class Output:
         # Workers may have another working directory.
         object.__setattr__(self, "url", absolute(self.url).rstrip("/"))
 
+    @contextmanager
+    def writing(self, inputs: Iterable[str] = ()) -> Iterator[set[int]]:
+        """Begin, for a block that writes the parts and commits them. If it fails, its traces are removed.
+
+        A run that is interrupted, and so has not failed, keeps its finished parts for the next one.
+        """
+        fs, root = open_location(self.url)
+        with reaching(self.url):
+            is_new = not fs.exists(root)
+        try:
+            yield self.begin(inputs)
+        except Exception:
+            # The storage itself may be what failed, and that first error is the one to report.
+            with suppress(OtcpError), reaching(self.url):
+                self._abandon(fs, root, is_new)
+            raise
+
     def begin(self, inputs: Iterable[str] = ()) -> set[int]:
         """Claim the folder, and return the parts that an interrupted run finished.
 
@@ -56,131 +78,107 @@ class Output:
         """
         fs, root = open_location(self.url)
         with reaching(self.url):
-            names = self._check_is_ours(fs, root, inputs)
-            staging = self._staging(root)
-            fs.makedirs(staging, exist_ok=True)
-            if MANIFEST not in names:
-                write_atomically(fs, f"{root}/{INCOMPLETE}", _MARKER_TEXT)
-            for other in set(list_names(fs, f"{root}/{_STAGING}")) - {posixpath.basename(staging)}:
-                _remove_folder(fs, f"{root}/{_STAGING}/{other}")
-            return set(self._receipts(fs, staging))
+            self._check_is_ours(fs, root, inputs)
+            staging = self._staging(fs, root)
+            if not set(_FINISHED) & set(list_names(fs, root)):
+                write_atomically(fs, f"{root}/{INCOMPLETE}", _INCOMPLETE_TEXT)
+            for other in set(list_names(fs, f"{root}/{_STAGING}")) - {posixpath.basename(staging.folder)}:
+                staging_in(fs, f"{root}/{_STAGING}/{other}").discard()
+            fs.makedirs(staging.folder, exist_ok=True)
+            return set(_receipts(staging))
 
-    def write_part(
-        self,
-        index: int,
-        batches: Iterable[pa.RecordBatch | pa.Table],
-        summarize: Callable[[], dict[str, Any]],
-    ) -> None:
+    def write_part(self, index: int, batches: Batches, summarize: Callable[[], dict[str, Any]]) -> None:
         """Stage one part. `summarize` is called after the last batch, and must return plain JSON."""
         fs, root = open_location(self.url)
+        staging, ticket = self._staging(fs, root), None
+        batches = iter(batches)
         with reaching(self.url):
-            # Two tries at one task may overlap, so each has its own file. The receipt names the one to keep.
-            name = f"{index}-{uuid.uuid4().hex}.part"
-            path = f"{self._staging(root)}/{name}"
-            fs.makedirs(self._staging(root), exist_ok=True)
-            rows = _write_parquet(fs, path, batches)
-            size = None if rows is None else fs.size(path)
-            receipt = {"index": index, "file": name, "bytes": size, "rows": rows or 0, "summary": summarize()}
-            write_atomically(fs, f"{self._staging(root)}/{index}.json", json.dumps(receipt).encode())
+            first = next(batches, None)
+            if first is not None:
+                with staging.part(index, self._target(root, index)) as (sink, ticket):
+                    stream_parquet(sink, chain([first], batches))
+            receipt = {"index": index, "ticket": ticket, "summary": summarize()}
+            write_atomically(fs, f"{staging.folder}/{index}.json", json.dumps(receipt).encode())
 
-    def commit(self, facts: Mapping[str, Any]) -> list[dict[str, Any]]:
+    def commit(self, facts: object = None) -> list[dict[str, Any]]:
         """Put the staged parts in place of any earlier ones, and return their summaries in order."""
         fs, root = open_location(self.url)
+        staging = self._staging(fs, root)
         with reaching(self.url):
-            staging = self._staging(root)
-            receipts = self._receipts(fs, staging)
+            receipts = _receipts(staging)
             if len(receipts) != self.parts:
                 raise OtcpError(
                     f"{self.url}: {self.parts - len(receipts)} of {self.parts} parts are missing. Check that "
                     "every worker can reach the folder and that no other run writes to it, then run again."
                 )
-            ordered = [receipts[index] for index in range(self.parts)]
-            moves = {self._part_name(r["index"]): r["file"] for r in ordered if r["bytes"] is not None}
-            manifest = json.dumps(
-                {**facts, "rows": sum(r["rows"] for r in ordered), "files": list(moves)}, indent=1
-            )
-            write_atomically(fs, f"{root}/{INCOMPLETE}", _MARKER_TEXT)
-            old = [name for name in list_names(fs, root) if name == MANIFEST or name.endswith(OUTPUT_SUFFIX)]
-            for_each(fs, lambda name: fs.rm_file(f"{root}/{name}"), old)
-            move = os.replace if is_local(fs) else fs.cp_file
-            for_each(fs, lambda name: move(f"{staging}/{moves[name]}", f"{root}/{name}"), moves)
-            write_atomically(fs, f"{root}/{MANIFEST}", manifest.encode())
-            fs.rm_file(f"{root}/{INCOMPLETE}")
-            _remove_folder(fs, f"{root}/{_STAGING}")
-            return [receipt["summary"] for receipt in ordered]
+            tickets = {self._target(root, index): receipt["ticket"] for index, receipt in receipts.items()}
+            write_atomically(fs, f"{root}/{INCOMPLETE}", _INCOMPLETE_TEXT)
+            delete_files(fs, [f"{root}/{name}" for name in _FINISHED])
+            delete_files(fs, _parts_in(fs, root))
+            written = [target for target, ticket in tickets.items() if ticket]
+            for_each(fs, lambda target: staging.publish(tickets[target], target), written)
+            staging.discard()
+            delete_folder(fs, f"{root}/{_STAGING}")
+            write_atomically(fs, f"{root}/{SUCCESS}", b"")
+            delete_files(fs, [f"{root}/{INCOMPLETE}"])
+        return [receipts[index]["summary"] for index in range(self.parts)]
 
-    def _staging(self, root: str) -> str:
-        key = hashlib.sha256(f"{self.run_key} {self.parts}".encode()).hexdigest()[:16]
-        return f"{root}/{_STAGING}/{key}"
+    def _abandon(self, fs: FileSystem, root: str, is_new: bool) -> None:
+        self._staging(fs, root).discard()
+        if list_names(fs, f"{root}/{_STAGING}"):  # Another run has claimed the folder since.
+            return
+        delete_folder(fs, f"{root}/{_STAGING}")
+        # A commit that stopped among the parts must stay marked.
+        if set(_FINISHED) & set(list_names(fs, root)) or not _parts_in(fs, root):
+            delete_files(fs, [f"{root}/{INCOMPLETE}"])
+        if is_new and is_local(fs) and not list_names(fs, root):
+            fs.rmdir(root)
 
-    def _part_name(self, index: int) -> str:
-        return f"part-{index:0{max(5, len(str(self.parts)))}d}{OUTPUT_SUFFIX}"
+    def _staging(self, fs: FileSystem, root: str) -> StagedFiles:
+        key = hashlib.sha256(f"{self.parts} parts of {self.run_key}".encode()).hexdigest()[:16]
+        return staging_in(fs, f"{root}/{_STAGING}/{key}")
 
-    def _check_is_ours(self, fs: Any, root: str, inputs: Iterable[str]) -> list[str]:
+    def _target(self, root: str, index: int) -> str:
+        digits = max(5, len(str(self.parts)))
+        return f"{root}/part-{index:0{digits}d}{OUTPUT_SUFFIX}"
+
+    def _check_is_ours(self, fs: FileSystem, root: str, inputs: Iterable[str]) -> None:
         if fs.isfile(root):
             raise InputError(f"{self.url} is a file, and the output is a folder. Choose another --out.")
         if any(f"{file}/".startswith(f"{self.url}/") for file in inputs):
             raise InputError(f"{self.url} holds the input. Choose another --out.")
         for path in fs.find(root):
             name = posixpath.relpath(path, root)
-            if format_of(name) == "Parquet" and ("/" in name or not name.endswith(OUTPUT_SUFFIX)):
+            if format_by_name(name) == PARQUET and ("/" in name or not name.endswith(OUTPUT_SUFFIX)):
                 raise InputError(
                     f"{self.url} holds {name}, which a reader would take for part of the output. "
                     "Choose an empty or new --out."
                 )
-        return list_names(fs, root)
 
-    @staticmethod
-    def _receipts(fs: Any, staging: str) -> dict[int, dict[str, Any]]:
-        """Return the receipts whose files are there in full."""
-        sizes = {
-            posixpath.basename(path): info["size"] for path, info in fs.find(staging, detail=True).items()
+
+def finished_folders(url: str) -> dict[str, datetime]:
+    """Return when each whole output at or under a location was finished, by its path from there."""
+    fs, root = open_location(url)
+    with reaching(url):
+        paths = set(fs.find(root))
+        marks = {posixpath.dirname(path): path for path in paths if posixpath.basename(path) in _FINISHED}
+        return {
+            posixpath.relpath(folder, root): fs.modified(mark)
+            for folder, mark in sorted(marks.items())
+            if f"{folder}/{INCOMPLETE}" not in paths
         }
-        paths = [f"{staging}/{name}" for name in sizes if name.endswith(".json")]
-        receipts = map(json.loads, filter(None, read_files(fs, paths)))
-        return {r["index"]: r for r in receipts if sizes.get(r["file"]) == r["bytes"]}
 
 
-def _remove_folder(fs: Any, folder: str) -> None:
-    # `fs.rm` would take brackets in the path for a glob.
-    if is_local(fs):
-        shutil.rmtree(folder)
-    else:
-        for_each(fs, fs.rm_file, fs.find(folder))
+def _parts_in(fs: FileSystem, root: str) -> list[str]:
+    return [f"{root}/{name}" for name in list_names(fs, root) if name.endswith(OUTPUT_SUFFIX)]
 
 
-def _write_parquet(fs: Any, path: str, batches: Iterable[pa.RecordBatch | pa.Table]) -> int | None:
-    """Return how many rows were written, or None if there was no batch and so no file."""
-    writer, rows = None, 0
-    with ExitStack() as stack:
-        for batch in batches:
-            if writer is None:
-                sink = pa.OSFile(path, "wb") if is_local(fs) else fs.open(path, "wb")
-                writer = pq.ParquetWriter(stack.enter_context(sink), batch.schema, **writer_options(batch))
-                stack.enter_context(writer)
-            writer.write(batch)
-            rows += batch.num_rows
-    return None if writer is None else rows
-
-
-def writer_options(first: pa.RecordBatch | pa.Table) -> dict[str, Any]:
-    """Choose each column's encoding. Numbers that seldom repeat compress little, and trying is slow."""
-    kinds = dict(zip(first.schema.names, first.schema.types, strict=True))
-    leaves = {
-        f"{name}.list.element" if pa.types.is_list(kind) else name: kind for name, kind in kinds.items()
-    }
-    times = [name for name, kind in kinds.items() if pa.types.is_timestamp(kind)]
-    varied = {
-        name
-        for name, kind in kinds.items()
-        if kind in (pa.float32(), pa.float64(), pa.int64()) and len(pc.unique(first[name][:256])) > 32
-    }
-    return {
-        "use_dictionary": [n for n, kind in leaves.items() if not pa.types.is_primitive(kind) and n != "id"],
-        "compression": {name: "none" if name in varied else "snappy" for name in leaves},
-        "write_statistics": times,
-        "write_batch_size": 1 << 14,
-        "max_rows_per_page": 1 << 17,
-        # Otherwise Arrow would read text that was written from codes as categories.
-        "store_schema": False,
-    }
+def _receipts(staging: StagedFiles) -> dict[int, dict[str, Any]]:
+    """Return the receipts of the parts that are staged in full. A part with no rows has no ticket."""
+    names = [name for name in list_names(staging.fs, staging.folder) if name.endswith(".json")]
+    files = read_files(staging.fs, [f"{staging.folder}/{name}" for name in names])
+    receipts = [json.loads(file) for file in files if file]
+    whole = for_each(
+        staging.fs, lambda each: not each["ticket"] or staging.is_whole(each["ticket"]), receipts
+    )
+    return {receipt["index"]: receipt for receipt, is_whole in zip(receipts, whole, strict=True) if is_whole}

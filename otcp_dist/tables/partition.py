@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -13,12 +14,37 @@ import pyarrow.compute as pc
 
 from otcp_dist.errors import InputError
 from otcp_dist.keys import as_text
-from otcp_dist.tables.arrow import decoded, from_numpy, is_text, repeated, to_numpy
-from otcp_dist.tables.listing import File
-from otcp_dist.tables.names import Columns
+from otcp_dist.spelling import MISSING_WORDS
+from otcp_dist.tables.arrow import decoded, is_text
+from otcp_dist.tables.file import File
+from otcp_dist.tables.names import Columns, loose
 
 MapTasks: TypeAlias = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 """Like `map`, but free to run the calls elsewhere."""
+Content: TypeAlias = Literal["integer", "number", "boolean", "time", "text"]
+"""What a column of text seems to hold, in a format that has no types."""
+NUMERIC = ("integer", "number")
+
+_CONTENTS: dict[Content, re.Pattern[str]] = {
+    "integer": re.compile(r"0|-?[1-9]\d*"),
+    # A leading zero, as in 007, marks a code.
+    "number": re.compile(r"[+-]?((?!0\d)[\d.,]*\d[\d.,]*(e[+-]?\d+)?|inf)"),
+    "boolean": re.compile(r"true|false"),
+    "time": re.compile(r"\d{4}-\d\d-\d\d([t ]\d\d:[\d:.]+(z|[+-][\d:]+)?)?"),
+}
+
+
+def content_of(cells: Iterable[str]) -> Content:
+    """Say what some cells of a column hold.
+
+    >>> [content_of(cells) for cells in (["1", "NA"], ["1", "2.5"], ["007"], ["True"], ["2024-01-31"])]
+    ['integer', 'number', 'text', 'boolean', 'time']
+    """
+    words = {cell.strip().lower() for cell in cells} - MISSING_WORDS
+    for content, pattern in _CONTENTS.items():
+        if all(map(pattern.fullmatch, words)):
+            return content
+    return "text"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,16 +59,30 @@ class Piece(ABC):
     constants: Mapping[str, str | None] = field(default_factory=dict)
     """The columns that the file's path gives, as in `year=2024/`."""
     decimal: str = "."
-    numeric: frozenset[str] = frozenset()
-    """The columns that are read as text but look like numbers."""
+    contents: Mapping[str, Content] = field(default_factory=dict)
+    """What the columns that have no type of their own seem to hold, by their first rows."""
+
+    @property
+    def numeric(self) -> frozenset[str]:
+        """The columns that may be read as text but look like numbers."""
+        return frozenset(name for name, content in self.contents.items() if content in NUMERIC)
+
+    def content(self, column: str) -> Content | None:
+        """Say what a column seems to hold, or None if the file gives it a type."""
+        contents = {name: content_of([text or ""]) for name, text in self.constants.items()} | {
+            **self.contents
+        }
+        if column in contents or not contents:
+            return contents.get(column)
+        return next((content for name, content in contents.items() if loose(name) == loose(column)), None)
 
     def cut(self, rows: int) -> Sequence[Piece]:
         """Divide the piece into ones of about this many rows, as far as the format allows."""
         return [self]
 
     @abstractmethod
-    def read(self, columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:
-        """Yield these columns, in batches of at most this many rows."""
+    def read(self, columns: list[str], rows: int, numbers: Collection[str] = ()) -> Iterator[pa.RecordBatch]:
+        """Yield these columns, in batches of at most this many rows. Text among `numbers` may be parsed."""
 
     @abstractmethod
     def identity(self) -> str:
@@ -57,6 +97,28 @@ class FilePiece(Piece):
 
     def identity(self) -> str:
         return f"{self.file.url} {self.file.stamp}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupedPiece(FilePiece):
+    """Consecutive groups of rows, in a file that can be entered at the start of any group."""
+
+    first_group: int = 0
+    group_rows: tuple[int, ...]
+
+    @property
+    def groups(self) -> range:
+        return range(self.first_group, self.first_group + len(self.group_rows))
+
+    def cut(self, rows: int) -> Sequence[Piece]:
+        pieces, offset = [], self.offset
+        for run in runs(self.group_rows, rows):
+            sizes = self.group_rows[run]
+            pieces.append(
+                replace(self, rows=sum(sizes), offset=offset, first_group=run.start, group_rows=sizes)
+            )
+            offset += sum(sizes)
+        return pieces
 
 
 @dataclass(frozen=True)
@@ -93,9 +155,9 @@ class Partition:
     start: int
     pieces: tuple[Piece, ...]
     schema: pa.Schema
-    """The whole table's columns, with lists spread out."""
+    """The whole table's columns, with lists of numbers spread out."""
     widths: Mapping[str, int]
-    """The length of each list column."""
+    """The length of each list of numbers."""
     spelling: Spelling
 
     @property
@@ -106,14 +168,18 @@ class Partition:
     def name(self) -> str:
         return self.pieces[0].name
 
-    def batches(self, columns: Sequence[str], rows: int) -> Iterator[Batch]:
-        """Yield these columns, in batches of at most this many rows."""
+    def batches(self, columns: Sequence[str], rows: int, numbers: Collection[str] = ()) -> Iterator[Batch]:
+        """Yield these columns, in batches of at most this many rows.
+
+        Columns that are wanted only as `numbers` are parsed at once, which is faster than by way of text.
+        """
         start = self.start
         for piece in self.pieces:
             sources = self._sources(piece, columns)
             stored = list(dict.fromkeys(name for name, _ in sources.values() if name not in piece.constants))
+            own_numbers = [sources[column][0] for column in numbers if column in sources]
             offset = piece.offset
-            for raw in piece.read(stored or piece.schema.names[:1], rows):
+            for raw in piece.read(stored or piece.schema.names[:1], rows, own_numbers):
                 batch = Batch({}, raw.num_rows, start + offset - piece.offset, offset, piece)
                 self._fill(batch, raw, sources)
                 yield batch
@@ -139,7 +205,7 @@ class Partition:
         for column, (name, element) in sources.items():
             if name in batch.piece.constants:
                 text = batch.piece.constants[name]
-                array = pa.nulls(batch.rows, pa.string()) if text is None else repeated(text, batch.rows)
+                array = pa.repeat(pa.scalar(text, pa.string()), batch.rows)
             elif element is None:
                 array = raw.column(name)
             else:
@@ -152,7 +218,8 @@ class Partition:
         """Give a column the type that it has in the whole table, where files may differ."""
         array = decoded(array)
         name = column if column in self.schema.names else Columns(self.schema.names, self.name).find(column)
-        if name is None or array.type == (kind := self.schema.field(self.schema.names.index(name)).type):
+        kind = array.type if name is None else self.schema.field(self.schema.names.index(name)).type
+        if array.type == kind:
             return array
         return as_text(array) if is_text(kind) else array.cast(kind, safe=False)
 
@@ -160,7 +227,7 @@ class Partition:
 def _spread(batch: Batch, name: str, lists: pa.Array, width: int) -> list[pa.Array]:
     if pa.types.is_null(lists.type):
         return [lists] * width
-    lengths = np.nan_to_num(to_numpy(pc.list_value_length(lists))).astype(np.int64)
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
     wrong = np.flatnonzero((lengths != width) & (lengths != 0))
     if len(wrong):
         raise InputError(
@@ -168,7 +235,7 @@ def _spread(batch: Batch, name: str, lists: pa.Array, width: int) -> list[pa.Arr
             f"{width}. Give every row the same number."
         )
     values, first = lists.flatten(), np.cumsum(lengths) - lengths
-    return [values.take(from_numpy(first + element, lengths > 0)) for element in range(width)]
+    return [values.take(pa.array(first + element, mask=lengths == 0)) for element in range(width)]
 
 
 def runs(sizes: Sequence[int], limit: int) -> list[slice]:

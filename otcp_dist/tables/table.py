@@ -13,10 +13,12 @@ import pyarrow.compute as pc
 
 from otcp_dist.errors import InputError
 from otcp_dist.settings.columns import ColumnSettings
-from otcp_dist.tables.arrow import decoded
-from otcp_dist.tables.formats import memory
+from otcp_dist.tables.arrow import decoded, is_list
+from otcp_dist.tables.file import File
+from otcp_dist.tables.formats import detect, memory
+from otcp_dist.tables.formats.feather import open_feather
 from otcp_dist.tables.formats.parquet import open_parquet
-from otcp_dist.tables.listing import File, list_files
+from otcp_dist.tables.listing import list_files
 from otcp_dist.tables.names import Columns, loose
 from otcp_dist.tables.partition import MapTasks, Partition, Piece, Spelling, runs
 
@@ -40,12 +42,12 @@ class Table:
 
     @property
     def schema(self) -> pa.Schema:
-        """The columns of all files together. A list column `y` appears as `y_0`, `y_1` and so on."""
+        """The columns of all files together. A list of numbers `y` appears as `y_0`, `y_1` and so on."""
         return self.partitions[0].schema
 
     @cached_property
     def columns(self) -> Columns:
-        return Columns(self.schema.names, self.name)
+        return Columns(self.schema.names, self.name, spread=self.partitions[0].widths)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -55,11 +57,15 @@ class Table:
 
 
 def open_table(data: Any, settings: ColumnSettings, map_tasks: MapTasks = map) -> Table:
-    """Plan a file, folder, glob or URL, a list of those, or a table in memory."""
-    locations = _locations(data)
-    files = list({file.url: file for location in locations for file in list_files(location)}.values())
-    name = locations[0] + " and others" * (len(locations) > 1) if locations else memory.NAME
-    pieces = _open_files(files, settings, map_tasks) if locations else memory.open_memory(data)
+    """Plan a file, folder, glob, URL or listed `File`, a list of those, or a table in memory."""
+    items = data if isinstance(data, list | tuple) else [data]
+    name, files = memory.NAME, []
+    if items and all(isinstance(item, str | os.PathLike | File) for item in items):
+        name = items[0].url if isinstance(items[0], File) else os.fspath(items[0])
+        if len(items) > 1:
+            name += " and others"
+        files = list({file.url: file for item in items for file in _files_of(item)}.values())
+    pieces = _open_files(files, settings, map_tasks) if files else memory.open_memory(data)
     pieces = [piece for piece in pieces if piece.rows]
     if not pieces:
         raise InputError(f"{name} has no rows. Check that it was written in full.")
@@ -67,24 +73,31 @@ def open_table(data: Any, settings: ColumnSettings, map_tasks: MapTasks = map) -
     return Table(name, _partitions(pieces, spelling), tuple(file.url for file in files))
 
 
-def _locations(data: Any) -> list[str]:
-    items = data if isinstance(data, list | tuple) else [data]
-    return [os.fspath(item) for item in items] if all(isinstance(i, str | os.PathLike) for i in items) else []
+def _files_of(item: str | os.PathLike[str] | File) -> list[File]:
+    return [item] if isinstance(item, File) else list_files(os.fspath(item))
 
 
 def _open_files(files: list[File], settings: ColumnSettings, map_tasks: MapTasks) -> Sequence[Piece]:
+    for file in files:
+        if file.format not in detect.READABLE:
+            raise file.unsupported(file.format)
     pieces: list[Piece] = []
+    # These readers import numba, Zarr and more, so each is imported only for a table that needs it.
     for kind, run in groupby(files, key=lambda file: file.format):
-        if kind == "CSV":
+        if kind == detect.CSV:
             from otcp_dist.tables.formats.csv_file import open_csv
 
             pieces += open_csv(list(run), settings, map_tasks)
-        elif kind == "Zarr":
+        elif kind == detect.JSON_LINES:
+            from otcp_dist.tables.formats.json_lines import open_json_lines
+
+            pieces += open_json_lines(list(run), settings.encoding, map_tasks)
+        elif kind == detect.ZARR:
             from otcp_dist.tables.formats.zarr_arrays import open_zarr
 
-            pieces += map(open_zarr, run)
+            pieces += [open_zarr(file, settings.sparse_zarr) for file in run]
         else:
-            pieces += map_tasks(open_parquet, list(run))
+            pieces += map_tasks(open_feather if kind == detect.FEATHER else open_parquet, list(run))
     return pieces
 
 
@@ -101,15 +114,19 @@ def _partitions(whole: Sequence[Piece], spelling: Spelling) -> tuple[Partition, 
     return tuple(partitions)
 
 
-def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+def _is_vector(kind: pa.DataType) -> bool:
+    """Whether this is a list of numbers. Any other list, such as a row's labels, stays one column."""
+    if not is_list(kind):
+        return False
+    item = kind.value_type
+    return bool(pa.types.is_primitive(item) or pa.types.is_decimal(item)) and not pa.types.is_null(item)
 
 
 def _list_widths(pieces: Sequence[Piece]) -> dict[str, int]:
     widths: dict[str, int] = {}
     for piece in pieces:
         for column in piece.schema:
-            if _is_list(column.type) and not widths.get(column.name):
+            if _is_vector(column.type) and not widths.get(column.name):
                 widths[column.name] = getattr(column.type, "list_size", 0) or _first_width(piece, column.name)
     return widths
 
@@ -145,7 +162,7 @@ def _spread_out(schema: pa.Schema, widths: dict[str, int]) -> list[tuple[str, pa
     for column in schema:
         if column.name not in widths:
             columns.append((column.name, column.type))
-        elif _is_list(column.type):
+        elif is_list(column.type):
             columns += [(f"{column.name}_{i}", column.type.value_type) for i in range(widths[column.name])]
     return columns
 

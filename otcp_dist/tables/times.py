@@ -11,14 +11,21 @@ import pyarrow.compute as pc
 from otcp_dist.arrays import Array, Ints
 from otcp_dist.errors import InputError
 from otcp_dist.keys import as_text
-from otcp_dist.tables.arrow import decoded, from_numpy, from_strings, is_text, to_numpy
-from otcp_dist.tables.values import Values, flags, without_missing
+from otcp_dist.tables.arrow import decoded, flags, is_text
+from otcp_dist.tables.numbers import without_missing
+from otcp_dist.tables.values import Values
 
 _MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
+_SERIAL_DATES = "excel"
+"""The --time-format of a spreadsheet's own numbers: days since 30 December 1899, by the local clock."""
+_SERIAL_1970 = 25_569
+_LIKELY_SERIAL = (25_569, 73_051)
+"""1970 to 2100."""
 _UTC = pa.timestamp("us", "UTC")
 _NAIVE = pa.timestamp("us")
 # 1973 to 2286. The range spans less than a factor of 1,000, so at most one unit puts a number in it.
 _PLAUSIBLE = (1e14, 1e16)
+_YEAR_10000 = 253_402_300_800e6
 _DATE_DIGITS = re.compile(r"(19|20)\d\d(0\d|1[012])[0-3]\d[0-2]\d(\d\d)*")
 
 
@@ -39,8 +46,9 @@ def read_times(values: Values, name: str) -> Ints:
             ),
             "Fix the row, describe the times with --time-format",
         )
-        array = pc.coalesce(array, from_numpy(np.zeros(1, np.int64))[0])
-    return to_numpy(array)
+        array = array.fill_null(0)
+    times: Ints = array.to_numpy()
+    return times
 
 
 def _in_zone(clock: pa.Array, zone: str) -> pa.Array:
@@ -53,18 +61,28 @@ def _in_zone(clock: pa.Array, zone: str) -> pa.Array:
 
 def _parse(values: Values, name: str, array: pa.Array) -> pa.Array:
     pattern = values.spelling.time_format
-    if pattern in _MICROSECONDS or (pattern is None and not is_text(array.type)):
+    if pattern in (*_MICROSECONDS, _SERIAL_DATES) or (pattern is None and not is_text(array.type)):
         return _from_numbers(values, name)
+    if pattern is None and (times := _from_iso(array)) is not None:
+        return times
     text = without_missing(array if is_text(array.type) else as_text(array))
     if pattern is None:
         text = pc.replace_substring_regex(text, r"^(\d{4}-.*\d) ?(UTC|GMT)$", r"\1Z")
-        for kind in (_UTC, _NAIVE):
-            with suppress(pa.ArrowInvalid):
-                return text.cast(kind)
+        if (times := _from_iso(text)) is not None:
+            return times
         if pc.all(pc.match_substring_regex(text, r"^-?\d+([.,]\d*)?$")).as_py():
             return _from_numbers(values, name)
     distinct = pc.dictionary_encode(text)
     return _from_words(values, name, distinct).take(distinct.indices)
+
+
+def _from_iso(text: pa.Array) -> pa.Array | None:
+    """Read ISO 8601 times, if all have a zone or none has."""
+    for kind in (_UTC, _NAIVE):
+        with suppress(pa.ArrowInvalid):
+            text[:64].cast(kind)  # A cast is slow to fail, so it is tried on a few cells first.
+            return text.cast(kind)
+    return None
 
 
 def _from_numbers(values: Values, name: str) -> pa.Array:
@@ -73,11 +91,18 @@ def _from_numbers(values: Values, name: str) -> pa.Array:
     if not finite.any():
         return pa.nulls(len(numbers), _UTC)
     unit = values.spelling.time_format or _unit_of(values, name, numbers)
-    valid = finite & (np.abs(numbers * _MICROSECONDS[unit]) < 2.5e17)
+    if unit == _SERIAL_DATES:
+        # A spreadsheet shows ten digits or so, which do not reach below a second.
+        seconds = np.rint((numbers.astype(np.float64) - _SERIAL_1970) * 86_400)
+        return _from_microseconds(seconds * 1e6).cast(_NAIVE)
     if unit == "ns" and numbers.dtype.kind in "iu":
-        return from_numpy((numbers // 1000).astype(np.int64)).cast(_UTC)
-    micros = np.rint(np.where(valid, numbers, 0).astype(np.float64) * _MICROSECONDS[unit])
-    return from_numpy(micros.astype(np.int64), valid).cast(_UTC)
+        return pa.array((numbers // 1000).astype(np.int64)).cast(_UTC)
+    return _from_microseconds(numbers.astype(np.float64) * _MICROSECONDS[unit]).cast(_UTC)
+
+
+def _from_microseconds(micros: Array) -> pa.Array:
+    valid = np.abs(micros) < _YEAR_10000
+    return pa.array(np.rint(np.where(valid, micros, 0)).astype(np.int64), mask=~valid)
 
 
 def _unit_of(values: Values, name: str, numbers: Array) -> str:
@@ -88,10 +113,10 @@ def _unit_of(values: Values, name: str, numbers: Array) -> str:
         if _PLAUSIBLE[0] <= low * factor and high * factor < _PLAUSIBLE[1] and not dates:
             return unit
     row = int(np.nanargmin(numbers))
-    raise InputError(
-        f"{values.batch.where(row)}: {name} is the number {values.quoted(name, row)}. Say what it means with "
-        "--time-format: s, ms, us or ns since 1970, or a pattern such as %Y%m%d."
-    )
+    advice = "Say what it means with --time-format: s, ms, us or ns since 1970, or a pattern such as %Y%m%d"
+    if _LIKELY_SERIAL[0] <= low and high < _LIKELY_SERIAL[1]:
+        advice = f"It looks like a spreadsheet's serial date: if so, pass --time-format {_SERIAL_DATES}"
+    raise InputError(f"{values.batch.where(row)}: {name} is the number {values.quoted(name, row)}. {advice}.")
 
 
 def _from_words(values: Values, name: str, distinct: pa.DictionaryArray) -> pa.Array:
@@ -145,5 +170,5 @@ def _read_as(pattern: str, texts: list[str], zone: str) -> pa.Array:
     array = pa.array(times).cast(_UTC, safe=False)
     if "%z" in pattern.lower():
         return array
-    zoned = pc.match_substring_regex(from_strings(texts), r"\d:\d\d.*(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)$")
+    zoned = pc.match_substring_regex(pa.array(texts, pa.string()), r"\d:\d\d.*(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)$")
     return pc.if_else(zoned, array, _in_zone(array, zone))

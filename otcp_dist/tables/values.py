@@ -1,8 +1,8 @@
 """Turning a batch's columns into numbers, labels and keys, and finding the rows that will not turn."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import pyarrow as pa
@@ -11,21 +11,16 @@ import pyarrow.compute as pc
 from otcp_dist.arrays import Array, Bools, Ints
 from otcp_dist.errors import InputError
 from otcp_dist.keys import Keys, distinct_text
-from otcp_dist.tables.arrow import (
-    blanked,
-    decoded,
-    from_strings,
-    is_text,
-    to_numpy,
-)
-from otcp_dist.tables.names import Columns, class_key, listing
+from otcp_dist.spelling import MISSING_WORDS, UNKNOWN, class_places
+from otcp_dist.tables.arrow import decoded, flags, is_list, is_text
+from otcp_dist.tables.lists import split_cell
+from otcp_dist.tables.names import Columns, listing
+from otcp_dist.tables.numbers import OTHER_MARK, ambiguous, in_plain_spelling, without_missing
 from otcp_dist.tables.partition import Batch, Spelling
 
-MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"})
-"""What stands for no value in a column of text, in any letter case."""
+__all__ = ["MISSING_WORDS", "Values"]
 
-_NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
-_PENDING, _UNKNOWN = -1, -2
+_MARKS = {".": "point", ",": "comma"}
 
 
 class Values:
@@ -61,56 +56,72 @@ class Values:
         """Return a column as numbers of any dtype, with NaN where a value is missing."""
         array = decoded(self.column(name))
         kind = array.type
-        if pa.types.is_floating(kind) or pa.types.is_integer(kind):
-            return to_numpy(array)
         if is_text(kind):
-            return self._parse_numbers(name, array, advice)
-        if pa.types.is_boolean(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind):
-            return to_numpy(array.cast(pa.float64()))
-        raise InputError(
-            f"{self.batch.piece.name}: {name} holds {kind}, not numbers. Convert it, or leave it out."
-        )
+            array = self._parse_numbers(name, array, advice)
+        elif pa.types.is_decimal(kind):
+            # Arrow's own cast is not the nearest float, so 0.1 would differ from a file's 0.1.
+            array = array.cast(pa.string()).cast(pa.float64())
+        elif pa.types.is_boolean(kind) or pa.types.is_null(kind):
+            array = array.cast(pa.float64())
+        elif not (pa.types.is_floating(kind) or pa.types.is_integer(kind)):
+            raise InputError(
+                f"{self.batch.piece.name}: {name} holds {kind}, not numbers. Convert it, or leave it out."
+            )
+        numbers: Array = array.to_numpy(zero_copy_only=False)
+        return numbers
 
-    def _parse_numbers(self, name: str, text: pa.Array, advice: str) -> Array:
-        comma = (self.spelling.decimal or self.batch.piece.decimal) == ","
-        if comma:
-            text = self._with_decimal_points(name, text)
-        try:
-            return to_numpy(text.cast(pa.float64()))
-        except pa.ArrowInvalid:
-            text = pc.replace_substring(without_missing(text), "\N{MINUS SIGN}", "-")
-        text = pc.if_else(pc.match_substring_regex(text, "^(?i:true|false)$"), _as_digit(text), text)
-        wrong = pc.invert(pc.match_substring_regex(text, _NUMBER))
+    def _parse_numbers(self, name: str, text: pa.Array, advice: str) -> pa.Array:
+        decimal = self.spelling.decimal or self.batch.piece.decimal
+        other = OTHER_MARK[decimal]
+        # A cast is slow to fail, so it is tried on a few cells first.
+        with suppress(pa.ArrowInvalid):
+            if decimal == ".":
+                text[:64].cast(pa.float64())
+                return text.cast(pa.float64())
+        text = without_missing(text)
+        unclear = flags(ambiguous(text, decimal))
+        if unclear.any() and self.spelling.decimal is None:
+            row = int(unclear.argmax())
+            raise InputError(
+                f"{self.batch.where(row)}: {name} is {self.quoted(name, row)}, in a file with decimal "
+                f"{_MARKS[decimal]}s. Pass --decimal '{decimal}' if {_MARKS[other]}s separate thousands, or "
+                f"else --decimal '{other}'."
+            )
+        plain, wrong = in_plain_spelling(text, decimal)
         rows = flags(wrong)
-        if rows.any() and not comma and "," in text[int(rows.argmax())].as_py():
-            advice = "If the comma is a decimal mark, pass --decimal ','. Otherwise remove it"
+        if rows.any() and in_plain_spelling(text.slice(rows.argmax(), 1), other)[0][0].is_valid:
+            advice = (
+                f"If the {_MARKS[other]} is a decimal mark, pass --decimal '{other}'. Otherwise fix the row"
+            )
         self.reject(rows, lambda row: f"{name} is {self.quoted(name, row)}, not a number", advice)
-        return to_numpy(blanked(text, wrong).cast(pa.float64()))
+        return plain.cast(pa.float64())
 
-    def _with_decimal_points(self, name: str, text: pa.Array) -> pa.Array:
-        if flags(pc.match_substring(text, ".")).any():
-            unclear = flags(pc.match_substring_regex(text, r"^\s*[+-]?[1-9]\d{0,2}\.\d{3}\s*$"))
-            if unclear.any() and self.spelling.decimal is None:
-                row = int(unclear.argmax())
-                raise InputError(
-                    f"{self.batch.where(row)}: {name} is {self.quoted(name, row)}, in a file with decimal "
-                    "commas. Pass --decimal ',' if points separate thousands, or else --decimal '.'."
-                )
-            grouped = pc.match_substring_regex(text, r"^\s*[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?\s*$")
-            text = pc.if_else(grouped, pc.replace_substring(text, ".", ""), text)
-        return pc.replace_substring(text, ",", ".")
+    def lists(self, name: str, names: Collection[str] = ()) -> pa.ListArray:
+        """Return a column of lists, such as each row's labels, spelled as keys. A missing list is null.
+
+        A cell of text is split as `lists.split_cell` says, with `names` as the items to expect.
+        """
+        column = decoded(self.column(name))
+        with self._as_text(name):
+            if not is_list(column.type):
+                texts, codes = distinct_text(column)
+                known = frozenset(names)
+                cells = [None if text is None else split_cell(text, known) for text in texts.to_pylist()]
+                column = pa.array(cells, pa.list_(pa.string())).take(codes)
+            texts, codes = distinct_text(column.flatten())
+        # A gap within a list names nothing, and is left out.
+        items, ends = texts.take(codes), np.cumsum(pc.list_value_length(column).fill_null(0).to_numpy())
+        kept_before = np.append(0, np.cumsum(flags(items.is_valid()))).astype(np.int32)
+        offsets = kept_before[np.append(0, ends)]
+        return pa.ListArray.from_arrays(offsets, items.drop_null(), mask=column.is_null())
 
     def labels(self, name: str, classes: Sequence[str]) -> Ints:
         """Return each row's index into the classes, or -1 where the label is missing."""
         with self._as_text(name):
             texts, codes = distinct_text(self.column(name))
-        exact = {label: index for index, label in enumerate(classes)}
-        found = [_PENDING if text is None else exact.get(text, _UNKNOWN) for text in texts.to_pylist()]
-        if _UNKNOWN in found:
-            found = _match_loosely(texts.to_pylist(), found, classes)
-        labels = np.array(found, dtype=np.int32)[codes]
+        labels = class_places(texts.to_pylist(), classes)[codes]
         self.reject(
-            labels == _UNKNOWN,
+            labels == UNKNOWN,
             lambda row: (
                 f"{name} is {self.quoted(name, row)}, which is none of the classes ({listing(classes)})"
             ),
@@ -136,27 +147,3 @@ class Values:
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             kind = self.column(name).type
             raise InputError(f"{self.batch.piece.name}: {name} holds {kind}. Convert it to text.") from None
-
-
-def flags(mask: pa.Array) -> Bools:
-    """Convert a mask, taking null for false."""
-    return to_numpy(pc.and_kleene(mask, mask.is_valid()))
-
-
-def without_missing(text: pa.Array) -> pa.Array:
-    """Trim text, and put nulls in place of the words for a missing value."""
-    text = pc.utf8_trim_whitespace(text)
-    return blanked(text, pc.is_in(pc.ascii_lower(text), value_set=from_strings(sorted(MISSING_WORDS))))
-
-
-def _as_digit(text: pa.Array) -> pa.Array:
-    return pc.match_substring(text, "true", ignore_case=True).cast(pa.int8()).cast(pa.string())
-
-
-def _match_loosely(texts: list[str], found: list[int], classes: Sequence[str]) -> list[int]:
-    alike: dict[str, int] = {}
-    for index, label in enumerate(classes):
-        alike[class_key(label)] = _UNKNOWN if class_key(label) in alike else index
-    alike = dict.fromkeys(MISSING_WORDS, _PENDING) | alike
-    pairs = zip(texts, found, strict=True)
-    return [alike.get(class_key(text), _UNKNOWN) if index == _UNKNOWN else index for text, index in pairs]

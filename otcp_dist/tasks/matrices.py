@@ -12,10 +12,7 @@ import pyarrow as pa
 
 from otcp_dist.arrays import Array, Bools, Floats
 from otcp_dist.conformal.base import Assessment
-from otcp_dist.errors import InputError
-from otcp_dist.tables.arrow import decoded, is_text
 from otcp_dist.tables.model import Model
-from otcp_dist.tables.names import listing
 from otcp_dist.tables.values import Values
 from otcp_dist.tasks.layout import Layout
 
@@ -50,14 +47,9 @@ def by_name(columns: Sequence[str | None], matrix: Floats) -> dict[str, Array]:
 
 def model_answers(values: Values, layout: Layout, model: Model, classify: bool) -> Floats:
     """Run the model on the batch, and return an (n, d) matrix in the model's own order."""
-    features = [_model_input(values, name) for name in model.features]
-    answer = model.predict(features, classify, f"{values.batch.where(0)} onwards")
-    if answer.shape[1] != len(layout.names):
-        raise InputError(
-            f"--model gives {answer.shape[1]} values for each row, not the {len(layout.names)} of "
-            f"{listing(layout.names)}. Name its outputs with --target, in the model's order."
-        )
-    return answer
+    if classify:
+        return model.answers(values, "probability", len(layout.names), model.classes)
+    return model.answers(values, "prediction", len(layout.names), layout.names)
 
 
 def add_predictions(values: Values, layout: Layout, answers: Floats) -> None:
@@ -75,10 +67,3 @@ def outcome_columns(known: Bools, assessment: Assessment[Any]) -> dict[str, pa.A
     """Return the output's `covered` and `p_value`."""
     p_value = assessment.p_value  # First, since membership then follows from the values at no cost.
     return {"covered": where_known(assessment.covered, known), "p_value": where_known(p_value, known)}
-
-
-def _model_input(values: Values, name: str) -> Any:
-    array = decoded(values.column(name))
-    if is_text(array.type) and name in values.batch.piece.numeric:
-        return pa.array(values.numbers(name))
-    return array

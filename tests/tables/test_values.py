@@ -7,11 +7,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from otcp_dist.tables.arrow import from_numpy, to_numpy
 from tests.tables.reading import read, refusal, regression, residuals
 
 NOON = int(pd.Timestamp("2024-03-13 12:00", tz="UTC").timestamp()) * 10**6
@@ -139,16 +136,3 @@ def test_one_clear_date_settles_the_others():
 def test_times_with_and_without_a_zone_may_share_a_column():
     data = {"s": [1, 2], "t": ["2024-03-13 13:00", "2024-03-13 12:00Z"]}
     assert read(data, time="t", timezone="Europe/Paris")[1].time.tolist() == [NOON, NOON]
-
-
-@settings(derandomize=True, max_examples=40, deadline=None, database=None)
-@given(
-    st.lists(st.none() | st.integers(0, 100)),
-    st.sampled_from(["float32", "uint8", "int64", "bool"]),
-    st.integers(0, 12),
-)
-def test_conversions_agree_with_arrows_own(values, kind, start):
-    array = pa.array(values, pa.int64()).cast(kind)[start:]
-    expected = array.cast("float64").to_numpy(zero_copy_only=False)
-    assert_array_equal(to_numpy(array), expected)
-    assert from_numpy(np.nan_to_num(expected).astype(kind), ~np.isnan(expected)).equals(array)

@@ -1,22 +1,23 @@
-"""How a CSV file is laid out. DuckDB finds the delimiter; the header is the row with the most names."""
+"""How a CSV file is laid out: its delimiter, its header, and what its columns seem to hold."""
 
 import codecs
 import csv
 import re
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate, islice
-from pathlib import Path
-from typing import Any
 
 from otcp_dist.errors import InputError
-from otcp_dist.tables.values import MISSING_WORDS
+from otcp_dist.spelling import MISSING_WORDS
+from otcp_dist.tables.formats.text import require_utf8
+from otcp_dist.tables.numbers import decimal_mark
+from otcp_dist.tables.partition import NUMERIC, Content, content_of
 
+_DELIMITERS = (",", "\t", ";", "|")
 _HEADER_WITHIN = 100
-_OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-_NUMERIC = re.compile(r"[+-]?[\d.,]+(e[+-]?\d+)?")
+_SAMPLE_ROWS = 1_000
+_ROWS_BELOW_HEADER = 20
 
 
 @dataclass(frozen=True)
@@ -27,79 +28,54 @@ class Dialect:
     names: tuple[str, ...]
     data_start: int
     """The byte at which the first row starts, once the file is decompressed and in UTF-8."""
-    numeric: frozenset[str]
+    contents: Mapping[str, Content]
     decimal: str
 
 
 def find_dialect(head: bytes, name: str, delimiter: str | None) -> Dialect:
-    """Work out the dialect from the first lines of a file, given in UTF-8."""
+    """Work out the dialect from the first lines of a file, given in UTF-8.
+
+    Titles may stand above the header, and cells may hold other delimiters. So each delimiter is tried with
+    each row, and the header is the row with the most names, among those that the rows below it fit.
+    """
     start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     lines = head[start:].splitlines(keepends=True)
     if not any(line.strip() for line in lines):
         raise InputError(f"{name} is empty. Check that it was written in full.")
-    try:
-        texts = [line.decode() for line in lines]
-    except UnicodeDecodeError:
-        raise not_utf8(name) from None
-    ends = list(accumulate(map(len, lines), initial=start))
-    candidates = [delimiter] if delimiter else _delimiters("".join(texts))
-    readings = {each: list(islice(_records(texts, each), 10 * _HEADER_WITHIN)) for each in candidates}
-    places = [(each, row) for each, rows in readings.items() for row in range(min(len(rows), _HEADER_WITHIN))]
-    if not places:
-        raise InputError(f"{name} cannot be read as CSV. Check that it is Parquet, CSV or TSV.")
-    delimiter, header = max(places, key=lambda place: _count_names(readings[place[0]][place[1]][0]))
-    (cells, last_line), *body = readings[delimiter][header:]
-    names = tuple(cell.strip() or f"(column {index + 1})" for index, cell in enumerate(cells))
-    rows = [row for row, _ in body]
-    decimal = "," if delimiter == ";" and not _has_only_points(rows) else "."
-    return Dialect(delimiter, names, ends[last_line], _numeric_columns(names, rows), decimal)
+    require_utf8(head, name)
+    texts = [line.decode() for line in lines]
+    tried = [delimiter] if delimiter else [each for each in _DELIMITERS if each.encode() in head] or [","]
+    readings = {each: list(islice(_records(texts, each), _SAMPLE_ROWS)) for each in tried}
+    cells = {each: [row for row, _ in records] for each, records in readings.items()}
+    places = [(each, row) for each in tried for row in range(min(len(cells[each]), _HEADER_WITHIN))]
+    if not places or "\0" in texts[0]:
+        raise InputError(f"{name} cannot be read as CSV. If it is text, name its --encoding, such as utf-16.")
+    delimiter, header = max(places, key=lambda place: _as_header(cells[place[0]], place[1]))
 
-
-def not_utf8(name: str) -> InputError:
-    """Return the error for bytes that are not text in the given encoding."""
-    return InputError(
-        f"{name} is not Parquet, nor text in the expected encoding. For a CSV file, name its encoding: "
-        "--encoding cp1252 or --encoding utf-16, for example."
-    )
-
-
-def _delimiters(text: str) -> list[str]:
-    """Ask DuckDB twice: one uneven row misleads its strict mode, and a title its lenient one."""
-    import duckdb
-
-    found = []
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=_OFFLINE) as database:
-        sample = Path(folder, "sample.csv")
-        sample.write_text(re.sub(r"\r\n?", "\n", text), encoding="utf-8")
-        for lenient in ("false", "true"):
-            query = f"SELECT Delimiter FROM sniff_csv(?, all_varchar = true, ignore_errors = {lenient})"
-            with suppress(duckdb.Error):
-                found.append(database.execute(query, [str(sample)]).fetchall()[0][0])
-    # Decimal commas can outvote the semicolons between them in both modes.
-    return list(dict.fromkeys([*(found or [","]), ";"]))
+    names = tuple(cell.strip() or f"(column {at + 1})" for at, cell in enumerate(cells[delimiter][header]))
+    rows = [row for row in cells[delimiter][header + 1 :] if len(row) == len(names)]
+    contents = {name: content_of(row[at] for row in rows) for at, name in enumerate(names)}
+    numbers = [row[at] for row in rows for at, name in enumerate(names) if contents[name] in NUMERIC]
+    # Spreadsheets use semicolons where the comma is taken, as the decimal mark.
+    decimal = (decimal_mark(numbers) or ",") if delimiter == ";" else "."
+    line_ends = list(accumulate(map(len, lines), initial=start))
+    return Dialect(delimiter, names, line_ends[readings[delimiter][header][1]], contents, decimal)
 
 
 def _records(lines: list[str], delimiter: str) -> Iterator[tuple[list[str], int]]:
-    """Yield each row's cells, and how many lines have been used up."""
+    """Yield the cells of each row that has any text, and how many lines have been used up."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
     with suppress(csv.Error):  # The sample may end inside a quoted cell.
         for cells in reader:
-            yield cells, reader.line_num
+            if "".join(cells).strip():
+                yield cells, reader.line_num
 
 
-def _count_names(cells: list[str]) -> int:
-    words = {cell.strip().lower() for cell in cells} - MISSING_WORDS
-    return sum(word[0].isalpha() for word in words)
-
-
-def _has_only_points(rows: list[list[str]]) -> bool:
-    numbers = "".join(cell for row in rows for cell in row if _NUMERIC.fullmatch(cell.strip().lower()))
-    return "." in numbers and "," not in numbers
-
-
-def _numeric_columns(names: tuple[str, ...], rows: list[list[str]]) -> frozenset[str]:
-    whole = [row for row in rows if len(row) == len(names)]
-    words = ({cell.strip().lower() for cell in column} - MISSING_WORDS for column in zip(*whole, strict=True))
-    return frozenset(
-        name for name, cells in zip(names, words, strict=False) if all(map(_NUMERIC.fullmatch, cells))
-    )
+def _as_header(rows: Sequence[list[str]], row: int) -> tuple[bool, int, int]:
+    """Rank a row as a header: by whether it heads a table, then by its names, then by how early it is."""
+    width, below = len(rows[row]), rows[row + 1 : row + 1 + _ROWS_BELOW_HEADER]
+    words = {cell.strip().lower() for cell in rows[row]} - MISSING_WORDS
+    names = sum(bool(re.match(r"[^\W\d]", word)) for word in words)
+    filled = sum(bool(cell.strip()) for cell in rows[row])
+    fitting = sum(len(other) == width for other in below)
+    return names > max(1, filled / 2) and 2 * fitting > len(below), names, -row

@@ -1,38 +1,35 @@
 """CSV and TSV files. A plain UTF-8 file is divided at line ends; any other is one stream.
 
-Cells stay text until a job says what they are, so that an id such as 007 is kept as it is written.
+Cells stay text unless a job asks for numbers, so that an id such as 007 is kept as it is written.
 """
 
-import codecs
-import lzma
 import re
-import zipfile
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
-from itertools import accumulate, pairwise
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-from fsspec.compression import compr
-from fsspec.utils import infer_compression
 
+from otcp_dist.arrays import Bools
 from otcp_dist.errors import InputError
 from otcp_dist.settings.columns import ColumnSettings
 from otcp_dist.tables.arrow import blanked
-from otcp_dist.tables.formats.csv_dialect import Dialect, find_dialect, not_utf8
-from otcp_dist.tables.listing import File
+from otcp_dist.tables.file import File
+from otcp_dist.tables.formats import text
+from otcp_dist.tables.formats.csv_dialect import Dialect, find_dialect
+from otcp_dist.tables.formats.csv_scan import Scan, scan
+from otcp_dist.tables.formats.detect import HEAD_BYTES, binary_format
 from otcp_dist.tables.partition import FilePiece, MapTasks, Piece
 
-RANGE_BYTES = 16 << 20
-BLOCK_BYTES = 8 << 20
-_HEAD_BYTES = 1 << 18
-_LONGEST_BLOCK = 64 << 20
-_INTEGER = r"^(0|-?[1-9]\d{0,17})$"
+_SAMPLE_BYTES = 1 << 18
+_LONGEST_ROW = 64 << 20
+"""Beyond this, a row is taken for a quote that was never closed."""
+_COMMON_GAPS = ["", "NA", "N/A", "NULL", "null", "None"]
+_TOTALS = re.compile(rb'[\s"]*(grand )?totals?:?[\s"]*', re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,189 +40,179 @@ class CsvPiece(FilePiece):
     encoding: str
     start: int
     stop: int | None
+    """None for a file that can only be read as one stream."""
+    has_blank_rows: bool = False
+    ends_with_totals: bool = False
 
-    def read(self, columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:
-        kinds = [self.schema.field(self.schema.names.index(name)) for name in columns]
-        for block in self.blocks():
-            table = self.parse(block)
-            cells = [_trimmed(table.column(self.dialect.names.index(name))) for name in columns]
-            yield from pa.Table.from_arrays(cells, names=columns).cast(pa.schema(kinds)).to_batches(rows)
+    def read(self, columns: list[str], rows: int, numbers: Collection[str] = ()) -> Iterator[pa.RecordBatch]:
+        kinds = {name: self.schema.field(self.schema.names.index(name)).type for name in columns}
+        direct = kinds | {name: pa.float64() for name in numbers if kinds.get(name) == pa.string()}
+        for block in self._blocks():
+            try:
+                table = self._parse(block, direct)
+            except pa.ArrowInvalid:
+                # Some number is spelled in a way that Arrow does not read. From text, `Values` can.
+                table = self._parse_as_text(block, columns).cast(pa.schema(kinds))
+            yield from table.to_batches(rows)
 
-    def blocks(self) -> Iterator[bytes]:
-        """Yield whole rows, a few megabytes at a time."""
-        with _text_stream(self.file, self.encoding) as stream:
-            if self.stop is not None:
-                stream.seek(self.start)
-                yield stream.read(self.stop - self.start)
-                return
-            stream.read(self.start)
-            held = b""
-            while more := stream.read(BLOCK_BYTES):
-                held += more
-                end = _last_row_end(held)
-                yield held[:end]
-                held = held[end:]
-            yield held
+    def _blocks(self) -> Iterator[Any]:
+        if self.stop is None or self.has_blank_rows:
+            yield from (found.text for found in self.scans(np.zeros(0, bool)))
+        else:
+            yield text.read_range(self.file, self.start, self.stop)
 
-    def parse(self, block: bytes) -> pa.Table:
-        """Parse whole rows into columns of text, leaving out blank rows."""
-        keys = [str(index) for index in range(len(self.dialect.names))]
-        uneven: list[Any] = []
-
-        def on_uneven(row: Any) -> str:
-            if row.text.strip(f" \t{self.dialect.delimiter}"):
-                uneven.append(row)
-            return "error" if uneven else "skip"
-
-        try:
-            block.isascii() or block.decode()
-            table = pyarrow.csv.read_csv(
-                pa.py_buffer(block or b"\n"),
-                pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(block) + 1),
-                pyarrow.csv.ParseOptions(
-                    delimiter=self.dialect.delimiter, newlines_in_values=True, invalid_row_handler=on_uneven
-                ),
-                pyarrow.csv.ConvertOptions(
-                    check_utf8=False,
-                    column_types=dict.fromkeys(keys, pa.string()),
-                    null_values=["", " "],
-                    strings_can_be_null=True,
-                ),
+    def scans(self, integers: Bools) -> Iterator[Scan]:
+        """Yield whole rows, a few megabytes at a time. An open quote at the end raises `_OpenQuote`."""
+        held = b""
+        for more in self._raw_text():
+            held += more
+            found = scan(held, self.dialect.delimiter, integers)
+            text.require_utf8(held[: found.end], self.name)
+            yield found
+            held = held[found.end :]
+            if len(held) > _LONGEST_ROW:
+                break
+        if held:
+            start = held[:60].decode(errors="replace").splitlines()[0]
+            raise _OpenQuote(
+                f"{self.name}: the row {start!r} opens a quote that is never closed. Fix the row."
             )
-        except UnicodeDecodeError:
-            raise not_utf8(self.name) from None
+
+    def _raw_text(self) -> Iterator[bytes]:
+        if self.stop is not None:
+            yield text.read_range(self.file, self.start, self.stop)
+            return
+        with text.text_stream(self.file, self.encoding) as stream:
+            stream.read(self.start)
+            yield from iter(partial(stream.read, text.RANGE_BYTES), b"")
+        yield b"\n"
+
+    def _parse(self, block: Any, kinds: Mapping[str, pa.DataType]) -> pa.Table:
+        # Arrow is given positions for names, which may repeat.
+        keys = [str(index) for index in range(len(self.dialect.names))]
+        types = {keys[self.dialect.names.index(name)]: kind for name, kind in kinds.items()}
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(block if len(block) else b"\n"),
+            pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(block) + 1),
+            pyarrow.csv.ParseOptions(delimiter=self.dialect.delimiter, newlines_in_values=True),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                include_columns=list(types),
+                column_types=types,
+                null_values=_COMMON_GAPS,
+                decimal_point=self.decimal,
+            ),
+        )
+        cells = [_trimmed(column) if column.type == pa.string() else column for column in table.columns]
+        return pa.Table.from_arrays(cells, names=list(kinds))
+
+    def _parse_as_text(self, block: Any, columns: Sequence[str]) -> pa.Table:
+        try:
+            return self._parse(block, dict.fromkeys(columns, pa.string()))
         except pa.ArrowInvalid as error:
-            reason = " ".join(str(error).split())[:200]
-            raise InputError(f"{self.name}: {_describe(uneven[0]) if uneven else reason}") from None
-        if all(column.null_count for column in table.columns):
-            table = table.filter(reduce(pc.or_, (column.is_valid() for column in table.columns)))
-        return table
+            uneven = re.search(r"Expected (\d+) columns, got (\d+): (.*)", str(error), re.DOTALL)
+            if uneven is None:
+                raise self.file.unreadable(error) from None
+            raise InputError(
+                f"{self.name}: the row {uneven[3][:60]!r} has {uneven[2]} cells, not {uneven[1]}. "
+                "Fix or delete the row, or name the separator with --delimiter."
+            ) from None
+
+
+class _OpenQuote(InputError):
+    """Text ended inside a quoted cell."""
 
 
 def open_csv(files: Sequence[File], settings: ColumnSettings, map_tasks: MapTasks) -> list[Piece]:
-    """Divide the files and count their rows, which takes one parallel pass over them."""
-    plans = list(map_tasks(partial(_ranges, settings.delimiter, settings.encoding), files))
-    counted = iter(map_tasks(_count, [piece for plan in plans for piece in plan]))
+    """Divide the files and count their rows, which takes one parallel pass over their bytes."""
+    plans = list(map_tasks(partial(_plan, settings), files))
+    counted = iter(map_tasks(_count_range, [piece for plan in plans for piece in plan]))
     pieces: list[Piece] = []
     for plan in plans:
-        own = [next(counted) for _ in plan]
-        if None in own:  # A cut fell inside a quoted cell.
-            own = [_count(replace(plan[0], stop=None))]
-        offsets = accumulate((piece.rows for piece in own), initial=0)
-        pieces += [replace(piece, offset=offset) for piece, offset in zip(own, offsets, strict=False)]
+        ranges = [next(counted) for _ in plan]
+        if None in ranges:  # A cut fell inside a quoted cell. Only reading from the start finds the rows.
+            ranges = _count_in_order(replace(plan[0], stop=None))
+        offset, ranges = 0, [piece for piece in ranges if piece.rows]
+        if ranges and ranges[-1].ends_with_totals:
+            raise InputError(f"{ranges[-1].name} ends with a row of totals. Delete that row.")
+        for piece in ranges:
+            pieces.append(replace(piece, offset=offset))
+            offset += piece.rows
     return pieces
 
 
-def _ranges(delimiter: str | None, encoding: str, file: File) -> list[CsvPiece]:
-    with _text_stream(file, encoding) as stream:
-        head = stream.read(_HEAD_BYTES)
-        dialect = find_dialect(head[: _last_row_end(head)] or head, file.name, delimiter)
-        cuts: list[Any] = [dialect.data_start, None]
-        if file.size > RANGE_BYTES and b"\n" in head and _is_utf8(encoding) and not _compression(file):
-            inner = (
-                _next_line(stream, byte) for byte in range(cuts[0] + RANGE_BYTES, file.size, RANGE_BYTES)
-            )
-            cuts = sorted({cuts[0], *inner, file.size})
+def _plan(settings: ColumnSettings, file: File) -> list[CsvPiece]:
+    """Return a file's ranges, with their rows not yet counted."""
+    file = file.pinned()
+    with file.open(ahead=HEAD_BYTES) as stream:
+        really = binary_format(stream.read(HEAD_BYTES)) if text.is_divisible(file, "utf-8") else None
+    if really:
+        raise InputError(f"{file.name} is not CSV: it is {really}. Rename it, or save it as Parquet or CSV.")
+    with text.text_stream(file, settings.encoding) as stream:
+        head = stream.read(_SAMPLE_BYTES)
+        if len(head) == _SAMPLE_BYTES:
+            head = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1] or head
+        dialect = find_dialect(head, file.name, settings.delimiter)
+        ranges: Sequence[tuple[int, int | None]] = [(dialect.data_start, None)]
+        if text.is_divisible(file, settings.encoding):
+            ranges = text.line_ranges(stream, dialect.data_start, file.size)
     whole = CsvPiece(
         name=file.name,
         rows=0,
         schema=pa.schema([]),
         constants=file.constants(dialect.names),
-        decimal=dialect.decimal,
-        numeric=dialect.numeric,
+        decimal=settings.decimal or dialect.decimal,
+        contents=dialect.contents,
         file=file,
         dialect=dialect,
-        encoding=encoding,
+        encoding=settings.encoding,
         start=0,
         stop=None,
     )
-    return [replace(whole, start=start, stop=stop) for start, stop in pairwise(cuts)]
+    return [replace(whole, start=start, stop=stop) for start, stop in ranges]
 
 
-def _count(piece: CsvPiece) -> CsvPiece | None:
-    """Fill in the rows and the schema. A column is int64 if that gives back every cell as it is written."""
-    names = piece.dialect.names
-    rows, integers, last = 0, {i for i, name in enumerate(names) if name in piece.numeric}, ""
-    for block in piece.blocks():
-        if piece.stop is not None and block.count(b'"') % 2:
-            return None
-        try:
-            table = piece.parse(block)
-        except InputError:
-            if piece.stop is not None and b'"' in block:
-                return None
+def _count_range(piece: CsvPiece) -> CsvPiece | None:
+    """Return the piece with its rows and schema, or None if it is a range that ends inside a quoted cell."""
+    try:
+        for found in piece.scans(_may_be_integers(piece)):
+            piece = _including(piece, found)
+    except _OpenQuote:
+        if piece.stop is None:
             raise
-        rows += len(table)
-        integers = {i for i in integers if _all_integers(table[i][:16]) and _all_integers(table[i])}
-        last = table[0][-1].as_py() or "" if len(table) else last
-    if piece.stop in (None, piece.file.size) and re.fullmatch(r"\s*(grand )?totals?:?\s*", last, re.I):
-        raise InputError(f"{piece.name} ends with a row of totals ({last.strip()!r}). Delete that row.")
-    schema = pa.schema([(name, pa.int64() if i in integers else pa.string()) for i, name in enumerate(names)])
-    return replace(piece, rows=rows, schema=schema)
+        return None
+    return piece
 
 
-def _all_integers(cells: pa.ChunkedArray) -> bool:
-    return pc.all(pc.match_substring_regex(_trimmed(cells), _INTEGER), min_count=0).as_py() is True
+def _count_in_order(whole: CsvPiece) -> list[CsvPiece]:
+    ranges, start = [], whole.start
+    for found in whole.scans(_may_be_integers(whole)):
+        stop = min(start + found.end, whole.file.size)
+        ranges.append(_including(replace(whole, start=start, stop=stop), found))
+        start = stop
+    return ranges
+
+
+def _may_be_integers(piece: CsvPiece) -> Bools:
+    if len(piece.schema):
+        return np.array([kind == pa.int64() for kind in piece.schema.types])
+    return np.array([piece.contents[name] == "integer" for name in piece.dialect.names])
+
+
+def _including(piece: CsvPiece, found: Scan) -> CsvPiece:
+    """Add a block's rows to the piece. A column is int64 while that keeps every cell as written."""
+    kinds = [pa.int64() if each else pa.string() for each in found.integers & _may_be_integers(piece)]
+    first_cell = found.text[found.last_row :][:40].tobytes().split(piece.dialect.delimiter.encode())[0]
+    return replace(
+        piece,
+        rows=piece.rows + found.rows,
+        schema=pa.schema(zip(piece.dialect.names, kinds, strict=True)),
+        has_blank_rows=piece.has_blank_rows or found.has_blank_rows,
+        ends_with_totals=bool(_TOTALS.fullmatch(first_cell)) if found.rows else piece.ends_with_totals,
+    )
 
 
 def _trimmed(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     cells = pc.utf8_trim_whitespace(cells)
-    return blanked(cells, pc.invert(pc.binary_length(cells).cast(pa.bool_())))
-
-
-def _describe(row: Any) -> str:
-    return (
-        f"the row {row.text[:60]!r} has {row.actual_columns} cells, not {row.expected_columns}. "
-        "Fix or delete the row, or name the separator with --delimiter."
-    )
-
-
-def _last_row_end(text: bytes) -> int:
-    """Return where the last line that ends outside quotes does, or 0 if none does yet."""
-    mark = b"\n" if b"\n" in text else b"\r"
-    last = end = text.rfind(mark) + 1
-    inside = text.count(b'"', 0, end) % 2
-    while inside and end:
-        earlier = text.rfind(mark, 0, text.rfind(b'"', 0, end)) + 1
-        inside ^= text.count(b'"', earlier, end) % 2
-        end = earlier
-    # One stray quote, as in 5" nail, must not make the rest of the file a single block.
-    return last if not end and len(text) > _LONGEST_BLOCK else end
-
-
-def _next_line(stream: Any, byte: int) -> int:
-    stream.seek(byte)
-    while (more := stream.read(1 << 12)) and b"\n" not in more:
-        byte += len(more)
-    return byte + int(more.find(b"\n")) + 1
-
-
-def _compression(file: File) -> str | None:
-    return "zstd" if file.url.lower().endswith(".zst") else infer_compression(file.url)
-
-
-def _is_utf8(encoding: str) -> bool:
-    return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
-
-
-@contextmanager
-def _text_stream(file: File, encoding: str) -> Iterator[Any]:
-    """Open a file as uncompressed UTF-8."""
-    with file.open("CSV", ahead=1 << 20) as stream:
-        try:
-            if compression := _compression(file):
-                arrow = compression == "zstd"
-                stream = (
-                    pa.CompressedInputStream(stream, "zstd")
-                    if arrow
-                    else compr[compression](stream, mode="r")
-                )
-            if not _is_utf8(encoding):
-                stream = pa.transcoding_input_stream(
-                    pa.input_stream(stream, compression=None), encoding, "utf-8"
-                )
-            yield stream
-        except UnicodeError:
-            raise not_utf8(file.name) from None
-        except (zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-            raise OSError(str(error)) from None
+    is_empty = pc.equal(pc.binary_length(cells), 0)
+    return blanked(cells, is_empty) if pc.any(is_empty).as_py() else cells

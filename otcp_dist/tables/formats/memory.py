@@ -1,7 +1,7 @@
 """Tables in memory: Arrow, pandas, Polars, Dask, NumPy, and dictionaries of arrays."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from otcp_dist.errors import InputError
-from otcp_dist.tables.arrow import from_numpy
 from otcp_dist.tables.partition import Piece
 
 NAME = "The table"
@@ -43,7 +42,7 @@ class MemoryPiece(Piece):
             replace(self, rows=len(part), offset=start, held=_Slice(part)) for start, part in parts.items()
         ]
 
-    def read(self, columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+    def read(self, columns: list[str], rows: int, numbers: Collection[str] = ()) -> Iterator[pa.RecordBatch]:
         yield from self.held.table.select(columns).combine_chunks().to_batches(rows)
 
     def identity(self) -> str:
@@ -58,7 +57,7 @@ class DaskPiece(Piece):
     """A `dask.delayed` pandas DataFrame. Dask puts the DataFrame itself here if it runs the task."""
     token: str
 
-    def read(self, columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+    def read(self, columns: list[str], rows: int, numbers: Collection[str] = ()) -> Iterator[pa.RecordBatch]:
         frame = self.frame.compute(scheduler="synchronous") if _is_dask(self.frame) else self.frame
         yield from to_arrow(frame).select(columns).to_batches(rows)
 
@@ -154,11 +153,11 @@ def to_column(name: str, values: Any) -> pa.Array:
     if isinstance(values, np.ndarray) and not values.dtype.isnative:
         values = values.astype(values.dtype.newbyteorder("="))
     if type(values) is np.ndarray and values.dtype.kind in "biuf" and values.dtype.itemsize <= 8:
-        return from_numpy(values)
+        return pa.array(values)
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):
         # Mixed objects are read as text, so that a column the job never uses cannot stop it.
         import pandas as pd
 
-        return pa.array(pd.Series(np.asarray(values, dtype=object)).astype("string"))
+        return pa.array(pd.Series(list(values), dtype=object).astype("string"))

@@ -1,66 +1,70 @@
 """Parquet files, divided by row group."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from otcp_dist.tables.listing import File
-from otcp_dist.tables.partition import FilePiece, Piece, runs
+from otcp_dist.tables.file import File
+from otcp_dist.tables.partition import GroupedPiece
 
 _BUFFER_BYTES = 1 << 20
 _MOST_PREFETCHED_BYTES = 256 << 20
+_UTC = pa.timestamp("us", "UTC")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ParquetPiece(FilePiece):
+class ParquetPiece(GroupedPiece):
     """Consecutive row groups of one file."""
 
-    first_group: int = 0
-    group_rows: tuple[int, ...]
     row_bytes: float
     """The file's size over its rows."""
+    instants: frozenset[str]
+    """The INT96 columns. Spark and Hive write instants in UTC there, and Arrow reads them with no zone."""
 
-    def cut(self, rows: int) -> Sequence[Piece]:
-        pieces, offset = [], self.offset
-        for run in runs(self.group_rows, rows):
-            sizes = self.group_rows[run]
-            pieces.append(
-                replace(self, rows=sum(sizes), offset=offset, first_group=run.start, group_rows=sizes)
-            )
-            offset += sum(sizes)
-        return pieces
-
-    def read(self, columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:
-        groups = range(self.first_group, self.first_group + len(self.group_rows))
+    def read(self, columns: list[str], rows: int, numbers: Collection[str] = ()) -> Iterator[pa.RecordBatch]:
         # A remote file is fetched in few, large requests, unless its row groups are too large to hold.
         prefetch = self.file.is_remote and self.rows * self.row_bytes <= _MOST_PREFETCHED_BYTES
         with _opened(self.file, prefetch) as reader:
-            yield from reader.iter_batches(rows, groups, columns, use_threads=False)
+            for batch in reader.iter_batches(rows, self.groups, columns, use_threads=False):
+                yield batch.cast(_in_utc(batch.schema, self.instants)) if self.instants else batch
 
 
 def open_parquet(file: File) -> ParquetPiece:
     """Read a file's footer."""
+    file = file.pinned()
     with _opened(file) as reader:
         footer, schema = reader.metadata, reader.schema_arrow.remove_metadata()
     sizes = tuple(footer.row_group(group).num_rows for group in range(footer.num_row_groups))
+    leaves = map(footer.schema.column, range(footer.num_columns))
+    instants = frozenset(leaf.path for leaf in leaves if leaf.physical_type == "INT96")
     return ParquetPiece(
         name=file.name,
         rows=sum(sizes),
-        schema=schema,
+        schema=_in_utc(schema, instants),
         constants=file.constants(schema.names),
         file=file,
         group_rows=sizes,
         row_bytes=file.size / max(sum(sizes), 1),
+        instants=instants,
     )
+
+
+def _in_utc(schema: pa.Schema, instants: frozenset[str]) -> pa.Schema:
+    return pa.schema(column.with_type(_UTC) if column.name in instants else column for column in schema)
 
 
 @contextmanager
 def _opened(file: File, prefetch: bool = False) -> Iterator[pq.ParquetFile]:
-    with file.open("Parquet", ahead=1 << 12) as stream:
-        # Without a buffer size a whole column chunk is read at once, and one row group may be huge.
+    with file.open(ahead=1 << 12) as stream:
         yield pq.ParquetFile(
-            stream, buffer_size=_BUFFER_BYTES, pre_buffer=prefetch, page_checksum_verification=True
+            stream,
+            # Without a buffer size a whole column chunk is read at once, and one row group may be huge.
+            buffer_size=_BUFFER_BYTES,
+            pre_buffer=prefetch,
+            page_checksum_verification=True,
+            # Nanoseconds, the default, wrap round after the year 2262.
+            coerce_int96_timestamp_unit="us",
         )

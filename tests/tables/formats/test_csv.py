@@ -9,7 +9,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from otcp_dist.settings.columns import ColumnSettings
-from otcp_dist.tables.formats import csv_file
 from otcp_dist.tables.table import open_table
 from tests.tables.reading import read, refusal, regression, residuals
 
@@ -116,12 +115,11 @@ def test_a_point_that_can_mean_only_one_thing_needs_no_flag(save):
 
 @pytest.mark.parametrize("note", ["plain", "a, b", 'two\nlines, "quoted"\n'])
 def test_a_large_file_is_divided_without_cutting_a_row(tmp_path, monkeypatch, note):
-    monkeypatch.setattr(csv_file, "RANGE_BYTES", 100_000)
-    monkeypatch.setattr(csv_file, "BLOCK_BYTES", 30_000)
+    monkeypatch.setattr("otcp_dist.tables.formats.text.RANGE_BYTES", 100_000)
     frame = regression(20_000).assign(note=note)
     url = f"memory://{tmp_path.name}/large.csv"
     frame.to_csv(url, index=False)
-    assert (len(open_table(url, ColumnSettings()).partitions) > 1) == ("\n" not in note)
+    assert len(open_table(url, ColumnSettings()).partitions) > 1
     _, rows = read(url, group="note")
     assert_array_equal(rows.cases.scores, residuals(frame))
     assert_array_equal(rows.position, frame.index)
