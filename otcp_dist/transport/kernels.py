@@ -8,11 +8,14 @@ from otcp_dist.arrays import Array
 from otcp_dist.kernels.compiled import inlined, kernel
 from otcp_dist.kernels.simd import (
     LANES,
+    Four,
+    add_products,
     drain,
     exp2,
     fill,
     fma,
     if_greater,
+    in_fours,
     larger,
     load,
     splat,
@@ -21,39 +24,14 @@ from otcp_dist.kernels.simd import (
 )
 from otcp_dist.transport.far import FAR, GROWTH
 
-Four = tuple[Any, Any, Any, Any]
 _LARGEST = np.finfo(np.float64).max
-
-
-@inlined
-def _in_fours(matrix: Array) -> Array:
-    """Copy the rows of an (m, k) matrix to (m / 4, k, 4), in the order of use. The last row repeats."""
-    rows, columns = matrix.shape
-    fours = np.empty(((rows + 3) // 4, columns, 4), np.float32)
-    for row in range(4 * len(fours)):
-        for k in range(columns):
-            fours[row // 4, k, row % 4] = matrix[min(row, rows - 1), k]
-    return fours
-
-
-@inlined
-def _add_products(sums: Four, fours: Array, four: int, tile: Array) -> Four:
-    """Add four rows of `matrix @ tile`. With fewer sums at once, the CPU would wait for each in turn."""
-    a, b, c, d = sums
-    for k in range(fours.shape[1]):
-        vector = load(tile, k)
-        a = fma(splat(fours[four, k, 0]), vector, a)
-        b = fma(splat(fours[four, k, 1]), vector, b)
-        c = fma(splat(fours[four, k, 2]), vector, c)
-        d = fma(splat(fours[four, k, 3]), vector, d)
-    return a, b, c, d
 
 
 @inlined
 def _four_gains(tile: Array, grid: Array, offsets: Array, four: int) -> Four:
     """`<U, s> - potential` for four grid points. The grid and the negated potential come in fours."""
     start = splat(offsets[four, 0]), splat(offsets[four, 1]), splat(offsets[four, 2]), splat(offsets[four, 3])
-    return _add_products(start, grid, four, tile)
+    return add_products(start, grid, four, tile)
 
 
 @inlined
@@ -88,7 +66,7 @@ def hard_cells(points: Array, grid: Array, potentials: Array) -> Array:
     """
     rows = points.shape[1]
     cells, tile, found = np.empty(rows, np.int32), vectors(len(points)), vectors(1)
-    fours, all_offsets = _in_fours(grid), _in_fours(-potentials.T)
+    fours, all_offsets = in_fours(grid), in_fours(-potentials.T)
     for start in range(0, rows, LANES):
         fill(tile, points, start)
         offsets = all_offsets[:, start * len(potentials) // rows]
@@ -133,13 +111,13 @@ def softmax_means(points: Array, grid: Array, potentials: Array, temperature: fl
     count = terms.shape[1]
     means = np.empty((count, rows), np.float32)
     tile, weights, spare = vectors(outputs), vectors(len(grid) + 3), vectors(1)
-    fours, columns, offsets = _in_fours(grid), _in_fours(terms.T), _in_fours(-potentials.T)
+    fours, columns, offsets = in_fours(grid), in_fours(terms.T), in_fours(-potentials.T)
     for start in range(0, rows, LANES):
         fill(tile, points, start)
         best = _all_gains(tile, fours, offsets[:, start * len(potentials) // rows], weights)
         total = to_weights(weights, len(grid), best, 1 / temperature)
         for four in range(len(columns)):
-            sums = _add_products((splat(0.0), splat(0.0), splat(0.0), splat(0.0)), columns, four, weights)
+            sums = add_products((splat(0.0), splat(0.0), splat(0.0), splat(0.0)), columns, four, weights)
             for k in range(min(4, count - 4 * four)):
                 drain(sums[k] / total, means[4 * four + k], start, spare)
     return means

@@ -37,6 +37,11 @@ class Envelope:
         heights = np.interp(places, np.arange(rows + 1), np.append(0, sorted_distances))
         return cls(share, replace(ranks.shares, heights=heights))
 
+    @classmethod
+    def of_distance(cls) -> Self:
+        """Order by the distance alone."""
+        return cls(2.0, Curve(0.0, 1.0, np.zeros(2)))
+
     def combine(self, radii: Floats, distances: Floats) -> Floats:
         return _combine(self.equivalent(radii), distances)
 

@@ -1,19 +1,26 @@
 """What a method gives: an order on scores, whose lower sets are the nested regions."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from otcp_dist.arrays import Bools, Floats
-from otcp_dist.conformal.geometry.ranks import RankMap, View
+from otcp_dist.conformal.geometry.curve import Curve
+from otcp_dist.conformal.geometry.ranks import RankMap, View, bisect
 
 _MEASURED = 16
 """The most thresholds whose volumes are each measured. Log volume is nearly linear in log threshold."""
 _REMEMBERED = 32
 """The most sets of thresholds whose bounds are kept. A program asks for few levels, over and over."""
+_SHARES = 513
+"""Knots of the contours: one for each 0.2% of the rows."""
+_LEEWAY = 0.25
+"""A quantile is left alone if its level is off by less than this share of the tail."""
+_MAX_STRETCH = 8.0
+"""The most that a quantile is moved along its ray, either way."""
 _TINY = 1e-30
 """Stands in for a threshold of zero in a logarithm."""
 
@@ -77,6 +84,8 @@ class Shape:
     ranks: RankMap
     """Every method has one, for `rank`, `quantile` and the diagnosis of drift."""
     ordering: Ordering
+    contours: Curve | None = None
+    """The value that each share of the fit rows is within. If set, `quantile` keeps near these regions."""
 
     def values(self, scores: Floats) -> Floats:
         return self.ordering.values(View(self.ranks, scores))
@@ -94,6 +103,37 @@ class Shape:
                 self._known_bounds.clear()
             self._known_bounds[key] = corners
         return corners
+
+    def with_contours(self, scores: Floats) -> Self:
+        """Note the values of these fit rows."""
+        heights = np.quantile(self.values(scores).astype(np.float64), np.linspace(0, 1, _SHARES))
+        return replace(self, contours=Curve(0.0, 1.0, heights))
+
+    def quantile(self, ranks: Floats) -> Floats:
+        """Return (n, d) scores with these ranks, which lie near the edge of the region of their radius.
+
+        With many outputs a few hundred grid points cannot follow the scores' shape, and the score with a
+        given rank may be where no real one is. It is then cut to that region's bounds and moved to its edge.
+        """
+        scores = self.ranks.quantile(ranks)
+        if self.contours is None:
+            return scores
+        shares = np.linalg.norm(ranks, ord=1 if self.ranks.simplex else 2, axis=1).astype(np.float32)
+        levels = self.contours.inverse(self.values(scores))
+        astray = np.flatnonzero(abs(levels - shares) > _LEEWAY * (1 - shares))
+        targets = self.contours(shares[astray])
+        centre = self.ranks.whitening.centre
+        offsets = scores[astray] - centre
+        # Just inside the bounds, since they are widened for rounding.
+        lower, upper = self.ordering.bounds(self.ranks, 0.999 * targets.astype(np.float64))
+
+        def stretched(factors: Floats) -> Floats:
+            return np.clip(centre + offsets * factors[:, None], lower, upper)
+
+        limits = np.full(len(astray), _MAX_STRETCH)
+        factors = bisect(lambda factors: self.values(stretched(factors)) <= targets, 1 / limits, limits)
+        scores[astray] = stretched(factors)
+        return scores
 
     def volumes(self, thresholds: Floats) -> Volumes:
         """Measure the regions at any thresholds. Of many, a few are measured and the rest interpolated."""

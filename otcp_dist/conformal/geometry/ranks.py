@@ -1,11 +1,12 @@
 """Ranks of scores: whiten, transport, then spread the radii evenly."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from otcp_dist.arrays import Floats
+from otcp_dist.arrays import Bools, Floats
 from otcp_dist.conformal.batches import in_batches
 from otcp_dist.conformal.geometry.curve import Curve
 from otcp_dist.conformal.geometry.whitening import Whitening
@@ -20,7 +21,7 @@ _TOLERANCE = 2e-3
 _HESSIAN_ENTRIES = 2**18
 """Quantiles are found in batches whose Hessians have this many entries, so that they stay in cache."""
 _HALVINGS = 16
-"""Of a range of distances that spans a factor of up to 1e20: the last is within a thousandth."""
+"""On a log scale, these narrow even a range of 1e20 to a thousandth."""
 _TINY = np.float32(1e-30)
 """Stands in for a radius of zero in a division."""
 
@@ -88,14 +89,21 @@ class RankMap:
         Non-negative scores reach only some of the simplex's directions, so the nearest must do for the rest.
         """
         directions = points / np.maximum(kernels.norms(points, False), _TINY)
-        near = np.full(len(radii), np.log(_TOLERANCE), np.float32)
-        far = np.full(len(radii), np.log(self.reach), np.float32)
-        for _ in range(_HALVINGS):
-            middle = (near + far) / 2
-            short = kernels.norms(self.transport(directions * np.exp(middle)), True) < radii
-            near, far = np.where(short, middle, near), np.where(short, far, middle)
-        moved: Floats = directions * np.exp(far)
-        return moved
+
+        def falls_short(distances: Floats) -> Bools:
+            return kernels.norms(self.transport(directions * distances.astype(np.float32)), True) < radii
+
+        ones = np.ones(len(radii))
+        return directions * bisect(falls_short, _TOLERANCE * ones, self.reach * ones)
+
+
+def bisect(holds: Callable[[Floats], Bools], low: Floats, high: Floats) -> Floats:
+    """Return, for each row, about the largest number between its positive limits at which the test holds."""
+    for _ in range(_HALVINGS):
+        middle = np.sqrt(low * high)
+        held = holds(middle)
+        low, high = np.where(held, middle, low), np.where(held, high, middle)
+    return low
 
 
 def resolving_temperature(outputs: int) -> float:

@@ -72,7 +72,7 @@ def fit_splices(
         for level in levels:
             better = _better_whitening(scores, current, level)
             if better is not None:
-                share = _takeover(scores, current, better, since, level)
+                share = _takeover(scores, values, current, better, since, level)
                 splices.append(_splice(values, better, better.distances(scores), share, level))
                 values = splices[-1].apply(scores, values)
                 current, since = better, level
@@ -107,11 +107,17 @@ def _better_whitening(scores: Floats, current: Whitening, level: float) -> White
     return better
 
 
-def _takeover(scores: Floats, current: Whitening, better: Whitening, since: float, level: float) -> float:
+def _takeover(
+    scores: Floats, values: Floats, current: Whitening, better: Whitening, since: float, level: float
+) -> float:
     """Return the share of the rows, on the way to the level, at which the better whitening starts to gain."""
     shares = np.linspace(since, level, _TAKEOVER_STEPS)
-    well_served = np.flatnonzero(_gains(scores, current, better, shares[:-1]) < _SLIGHT)
-    last = well_served.max(initial=0)
+    # The values can blow up a little sooner than the distances that they are made from.
+    inflation = np.quantile(values, shares, method="lower") / (
+        np.quantile(current.distances(scores), shares, method="lower") + 1e-6
+    )
+    well_served = (_gains(scores, current, better, shares) < _SLIGHT) & (inflation <= 2 * inflation[0])
+    last = np.flatnonzero(well_served[:-1]).max(initial=0)
     # Whichever serves the lower levels must stop short of the share at which it blows up.
     return float(min(shares[last], shares[last + 1]))
 

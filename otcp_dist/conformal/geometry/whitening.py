@@ -129,6 +129,14 @@ def log_ellipsoid_sizes(whitening: Whitening, radii: Floats) -> Floats:
     return log_sizes
 
 
+def is_flat(whitening: Whitening, scores: Floats) -> bool:
+    """Whether the whitening has flattened an output that is mostly exact, and not constant."""
+    # No other output's scale is near the floor. A constant one's is, but its range is smaller still.
+    median = np.median(scores, axis=0)
+    at_floor = whitening.scale <= 2 * _FLOOR * spread(scores - median, median)
+    return bool((at_floor & (np.ptp(scores, axis=0) > whitening.scale)).any())
+
+
 def has_few_rows(scores: Floats) -> bool:
     """Whether the (n, d) scores are too few for their covariance to be taken as it is."""
     rows, outputs = scores.shape

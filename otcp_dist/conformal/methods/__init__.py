@@ -19,8 +19,8 @@ METHODS: dict[str, Callable[[Problem], Shape]] = {
     "published": published.fit,
 }
 
-# What `auto` tries. Plainest first: it takes the earlier of two that are about as small.
-_CANDIDATES = ["ellipsoid", "otcp", "box", "density"]
+# What `auto` and `compare` try. Plainest first: `auto` takes the earlier of two that are about as small.
+COMPARED = ["ellipsoid", "otcp", "box", "density"]
 # Where lower is better, only these keep the scores near zero in the region.
 _SIMPLEX_CANDIDATES = ["otcp", "box"]
 _HELD_OUT_ROWS = 2000
@@ -31,7 +31,7 @@ def fit_shape(problem: Problem, run: Mapper) -> Shape:
     """Fit the method that the settings name, or under `auto` the one whose held-out regions are smallest."""
     method: str = problem.settings.method
     if method == "auto":
-        names = _SIMPLEX_CANDIDATES if problem.simplex else _CANDIDATES
+        names = _SIMPLEX_CANDIDATES if problem.simplex else COMPARED
         log_sizes = np.array(run(partial(_held_out_size, problem), names))
         method = names[folds.first_good_enough(log_sizes, problem.rows)]
     return METHODS[method](problem)

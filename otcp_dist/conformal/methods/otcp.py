@@ -10,15 +10,21 @@ from otcp_dist.conformal import folds
 from otcp_dist.conformal.fit.problem import Problem
 from otcp_dist.conformal.fit.tuning import farthest_threshold, fit_envelope
 from otcp_dist.conformal.geometry.boxed import Boxed
+from otcp_dist.conformal.geometry.envelope import Envelope
 from otcp_dist.conformal.geometry.ordering import Shape
 from otcp_dist.conformal.geometry.proposal import Proposal
 from otcp_dist.conformal.geometry.ranks import RankMap, View
 from otcp_dist.conformal.geometry.splices import Splice, fit_splices
+from otcp_dist.conformal.geometry.whitening import is_flat
 from otcp_dist.conformal.methods import box, ellipsoid
 from otcp_dist.transport.kernels import norms
 
 _DRAWS = 8192
 """With these, two settings' sizes are compared to about a percent."""
+_FOLLOWED_OUTPUTS = 5
+"""Up to this many outputs the grid follows the scores' shape, and quantiles need no correction."""
+_CONTOUR_ROWS = 8192
+"""These place a contour to within half a percent of the rows."""
 _MAX_LOG_WEIGHT = 60
 """Thousands of such weights still add up within float32."""
 
@@ -32,12 +38,19 @@ def fit(problem: Problem) -> Shape:
         return replace(ellipsoid.fit(problem), method="otcp")
 
     confidence = problem.settings.confidence
-    ranks, envelope = fit_envelope(problem, partial(_draws, problem))
+    if not problem.simplex and is_flat(problem.whitening, problem.scores):
+        # Tuning would only shave a sliver that has no width to speak of, at the other outputs' cost.
+        ranks, envelope = problem.rank_map(), Envelope.of_distance()
+    else:
+        ranks, envelope = fit_envelope(problem, partial(_draws, problem))
     view = View(ranks, problem.scores)
     splices: tuple[Splice, ...] = ()
     if not problem.simplex:  # There the whitening does not depend on the level.
         splices = fit_splices(view.scores, envelope.values(view), problem.whitening, confidence)
-    return Shape("otcp", ranks, Boxed.fit(envelope, view, confidence, splices))
+    shape = Shape("otcp", ranks, Boxed.fit(envelope, view, confidence, splices))
+    if problem.outputs > _FOLLOWED_OUTPUTS:
+        return shape.with_contours(view.scores[:_CONTOUR_ROWS])
+    return shape
 
 
 @dataclass(frozen=True)

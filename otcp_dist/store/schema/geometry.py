@@ -13,7 +13,7 @@ RECORDS = (
     Record(
         "shape",
         f"{_GEOMETRY}.ordering:Shape",
-        {"method": "text", "ranks": "rank_map", "ordering": "ordering"},
+        {"method": "text", "ranks": "rank_map", "ordering": "ordering", "contours": Field("curve?", since=2)},
     ),
     Record("volumes", f"{_GEOMETRY}.ordering:Volumes", {"logs": "array", "errors": "array"}),
     Record(
