@@ -2,29 +2,36 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from otcp_dist.arrays import Array, Bools, Floats
-from otcp_dist.columnar import zeros_view
 from otcp_dist.conformal.adapt import Adapter
+from otcp_dist.conformal.adapt.coding import Coding
+from otcp_dist.conformal.adapt.framing import Framing
+from otcp_dist.conformal.adapt.group_scales import GroupScales
 from otcp_dist.conformal.adapt.neighbors import Neighbors
-from otcp_dist.conformal.base import Predictor
+from otcp_dist.conformal.base import Predictor, ThresholdRows
 from otcp_dist.conformal.batches import in_batches
+from otcp_dist.conformal.geometry.nested_boxes import NestedBoxes
 from otcp_dist.conformal.geometry.ordering import Shape, Volumes
-from otcp_dist.conformal.inputs import as_keys, as_matrix, require_finite
-from otcp_dist.conformal.region_assessment import RegionAssessment, RegionCases
+from otcp_dist.conformal.inputs import as_matrix, require_finite
+from otcp_dist.conformal.limits import Limits
+from otcp_dist.conformal.region_assessment import RegionAssessment
+from otcp_dist.conformal.region_cases import RegionCases
+from otcp_dist.conformal.region_inputs import cases_of
 from otcp_dist.conformal.thresholds.order_statistics import OrderStatistics
 from otcp_dist.errors import InputError
-from otcp_dist.keys import Keys
+from otcp_dist.lazy import lazy
 
 _PREFIXES = ("", "s_", "y_", "rank_")
 _BATCH_NUMBERS = 2**17
 """A batch of this many scores stays in the CPU's cache."""
 _NEIGHBORS_BATCH_ROWS = 256
 """Each row is a transport problem of its own, so small batches are needed to keep all cores busy."""
+_REMEMBERED_LEVELS = 32
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,13 @@ class Volume:
     """Zero for a closed form."""
     log_value: float
     """Finite even where `value` is beyond the range of a float."""
+    width: float
+    """The d-th root of the volume: the side of a cube as large. It is finite where `log_value` is."""
+
+    @classmethod
+    def of(cls, log: float, relative_error: float, outputs: int) -> Self:
+        value = math.exp(log) if log < 709 else math.inf  # The largest float is about e to the 709.8.
+        return cls(value, value * relative_error if relative_error else 0.0, log, math.exp(log / outputs))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -42,16 +56,34 @@ class Region(Predictor[RegionCases]):
 
     This is optimal-transport conformal prediction (Thurin, Nadjahi and Boyer, arXiv:2501.18991). Scores are
     (n, d): `y - prediction`, or ready scores. Every method takes `groups=` if the region was calibrated by
-    group, and `features=` if it adapts.
+    group. With `prediction=`, and `features=` if it follows any, each row gets a region of its own. With
+    neither, all rows get the plain region.
     """
 
     shape: Shape
     """The nested regions that all rows share. A threshold picks one of them."""
-    adapter: Adapter | None = None
-    """Gives each row its own origin and units, from its features."""
-    feature_names: tuple[str, ...] = ()
     volumes: Volumes | None = None
-    """Each group's, at the default level and in standardised units, once measured."""
+    """Each group's, at the default level and in the shape's units, once measured."""
+    limits: Limits | None = None
+
+    # The frame
+    group_scales: GroupScales | None = None
+    coding: Coding | None = None
+    adapter: Adapter | None = None
+    """Gives each row its own centre, scales and correlation, from its inputs."""
+    boxes: NestedBoxes | None = None
+    """Where rows differ in correlation, these cut each region in its own deviations, and are its bounds."""
+    mean_log_volume: float = 0.0
+    """The fit rows' mean of `Frame.log_volumes`."""
+    plain: "Region | None" = None
+    """The region that follows no input, with thresholds of its own. None if this is that region."""
+
+    # The adapter's inputs
+    follows_prediction: bool = False
+    feature_names: tuple[str, ...] = ()
+    text_features: tuple[str, ...] = ()
+    predicted_features: dict[str, int] = field(default_factory=dict)
+    """The named features that are predictions, each with its output."""
 
     def __repr__(self) -> str:
         return (
@@ -68,34 +100,52 @@ class Region(Predictor[RegionCases]):
         return len(self.names)
 
     def contains(
-        self, scores: Any, confidence_level: float | None = None, *, groups: Any = None, features: Any = None
+        self,
+        scores: Any,
+        confidence_level: float | None = None,
+        *,
+        prediction: Any = None,
+        groups: Any = None,
+        features: Any = None,
     ) -> Bools:
         """Return which scores lie in the region."""
-        matrix = self._scores(scores)
-        keys = self._group_keys(groups, len(matrix))
-        return self._in_batches(lambda c: self.assess(c, confidence_level).member, matrix, keys, features)
+        self._require_groups(groups)
+        region = self._for(prediction, features)
 
-    def p_value(self, scores: Any, *, groups: Any = None, features: Any = None) -> Floats:
+        def members(cases: RegionCases) -> Bools:
+            inside = region.assess(cases, confidence_level).member
+            return inside if region.limits is None else inside & region.limits.allow(cases.prediction, cases.scores)
+
+        return region._in_batches(members, scores, prediction, groups, features)
+
+    def p_value(self, scores: Any, *, prediction: Any = None, groups: Any = None, features: Any = None) -> Floats:
         """Return p-values: a score is covered at level `c` exactly when its own is above `1 - c`."""
-        matrix = self._scores(scores)
-        keys = self._group_keys(groups, len(matrix))
-        return self._in_batches(lambda cases: self.assess(cases).p_value, matrix, keys, features)
+        self._require_groups(groups)
+        region = self._for(prediction, features)
 
-    def rank(self, scores: Any, *, features: Any = None) -> Floats:
+        def p_values(cases: RegionCases) -> Floats:
+            found = region.assess(cases).p_value
+            return found if region.limits is None else found * region.limits.allow(cases.prediction, cases.scores)
+
+        return region._in_batches(p_values, scores, prediction, groups, features)
+
+    def rank(self, scores: Any, *, prediction: Any = None, groups: Any = None, features: Any = None) -> Floats:
         """Return (n, d) ranks: points of the unit ball whose radius is close to uniform."""
-        matrix = self._scores(scores)
-        keys = Keys.single(len(matrix))
-        return self._in_batches(lambda c: self.assess(c).rank.astype(np.float64), matrix, keys, features)
+        region = self._for(prediction, features)
+        return region._in_batches(
+            lambda cases: region.assess(cases).rank.astype(np.float64), scores, prediction, groups, features
+        )
 
-    def quantile(self, ranks: Any, *, features: Any = None) -> Floats:
+    def quantile(self, ranks: Any, *, prediction: Any = None, groups: Any = None, features: Any = None) -> Floats:
         """Return scores that have these ranks, up to the grid's resolution."""
         ranks = require_finite(as_matrix(ranks, "ranks", self.names, _PREFIXES), "ranks")
-        if (np.linalg.norm(ranks, axis=1) > 1 + 1e-6).any():
+        if (np.einsum("nd,nd->n", ranks, ranks) > 1 + 2e-6).any():
             raise InputError("Ranks lie in the unit ball, and some of these do not. Scale them down.")
-        if self.adapter is None:
-            return self.shape.ranks.quantile(ranks)
-        frame = self.adapter.frame(self._features(features, len(ranks)))
-        return frame.restore(frame.localise(self.shape.ranks).quantile(ranks))
+        region = self._for(prediction, features)
+        frame = cases_of(region, ranks, prediction, groups, features).frame(region.framing)
+        if frame is None:
+            return region.shape.ranks.quantile(ranks)
+        return frame.from_shape(frame.localise(region.shape.ranks).quantile(ranks))
 
     def bounds(
         self,
@@ -107,84 +157,144 @@ class Region(Predictor[RegionCases]):
     ) -> tuple[Floats, Floats]:
         """Return a lower and an upper bound for each output, which enclose `prediction + region`.
 
-        They are (n, d). With no argument that has rows, they are the (d,) bounds of the region itself.
+        They are (n, d). With no argument that has rows, they are the (d,) bounds of the plain region itself.
         """
-        lower, upper = self.assess(self._pending(prediction, groups, features), confidence_level).bounds
+        lower, upper = self._describe(confidence_level, prediction, groups, features).bounds
         if prediction is None and groups is None and features is None:
             return lower[0], upper[0]
         return lower, upper
 
     def sizes(
-        self, confidence_level: float | None = None, *, groups: Any = None, features: Any = None
+        self,
+        confidence_level: float | None = None,
+        *,
+        prediction: Any = None,
+        groups: Any = None,
+        features: Any = None,
     ) -> Floats:
         """Return the volume of each row's region."""
-        return np.array(self.assess(self._pending(None, groups, features), confidence_level).size)
+        return np.array(self._describe(confidence_level, prediction, groups, features).size)
 
-    def volume(self, confidence_level: float | None = None, *, group: Any = None) -> Volume:
-        """Return the region's volume."""
-        if self.adapter is not None:
+    def widths(
+        self,
+        confidence_level: float | None = None,
+        *,
+        prediction: Any = None,
+        groups: Any = None,
+        features: Any = None,
+    ) -> Floats:
+        """Return the d-th root of each row's volume, which is finite even where the volume overflows."""
+        return np.array(self._describe(confidence_level, prediction, groups, features).width)
+
+    def volume(
+        self,
+        confidence_level: float | None = None,
+        *,
+        prediction: Any = None,
+        group: Any = None,
+        features: Any = None,
+    ) -> Volume:
+        """Return the volume of the plain region, or of one row's."""
+        if self.adapter is not None and self.plain is None and features is None:
             raise InputError("This region's volume depends on the row. Call sizes(features=...).")
         if self.groups.grouped and group is None:
             raise InputError("Each group has its own region here. Pass group=.")
-        code = self.groups.of_rows(self._group_keys([group], 1))
-        volumes = self.shape.volumes(self.thresholds(confidence_level)[code])
-        log = float(volumes.logs[0])
-        value = math.exp(log) if log < 709 else math.inf  # The largest float is about e to the 709.8.
-        return Volume(value, value * float(volumes.errors[0]), log)
+        found = self._describe(confidence_level, prediction, [group] if self.groups.grouped else None, features)
+        if len(found.cases) != 1:
+            raise InputError(f"volume() is for one row, and these are {len(found.cases):,}. Call sizes().")
+        error = found.predictor.volumes_at(confidence_level).errors[found.group[0]]
+        return Volume.of(float(found.log_size[0]), float(error), self.dimension)
+
+    def typical_volume(self) -> Volume:
+        """Return the geometric mean of the volumes that rows like the calibration's get, before any limits."""
+        volumes, rows = self.volumes_at(None), self.order_statistics.rows
+        log = np.average(volumes.logs, weights=rows) + self.mean_log_volume
+        return Volume.of(float(log), float(np.average(volumes.errors, weights=rows)), self.dimension)
 
     def assess(self, cases: RegionCases, confidence: float | None = None) -> RegionAssessment:
         return RegionAssessment(self, cases, confidence)
 
-    def volumes_at(self, confidence: float | None) -> Volumes:
-        """Return each group's volume, in standardised units."""
-        if self.volumes is not None and confidence in (None, self.confidence):
-            return self.volumes
-        return self.shape.volumes(self.thresholds(confidence))
+    def calibrated(self, rows: ThresholdRows[RegionCases]) -> Self:
+        framed = super().calibrated(rows)
+        if self.plain is None:
+            return framed
+        plain = replace(self.plain, groups=self.groups, confidence=self.confidence)
+        return replace(framed, plain=plain.calibrated(rows))
 
     def measured(self, confidence: float | None = None) -> Self:
-        return replace(super().measured(confidence), volumes=self.volumes_at(confidence))
+        region = replace(super().measured(confidence), volumes=self.volumes_at(confidence))
+        if self.plain is None or self.plain.confidence == region.confidence:
+            return region
+        return replace(region, plain=replace(self.plain, confidence=region.confidence, volumes=None))
 
     def with_order_statistics(self, order_statistics: OrderStatistics) -> Self:
         return replace(self, order_statistics=order_statistics, volumes=None)
 
-    def _scores(self, scores: Any) -> Floats:
-        return as_matrix(scores, "scores", self.names, _PREFIXES)
+    @lazy
+    def framing(self) -> Framing:
+        return Framing(self.group_scales, self.coding, self.adapter)
 
-    def _features(self, features: Any, rows: int | None) -> Floats:
-        if self.adapter is None:
-            return np.empty((1 if rows is None else rows, 0))
-        if features is None:
-            raise InputError("This region adapts to each row. Pass features=, as at calibration.")
-        matrix = as_matrix(features, "features", self.feature_names or self.adapter.width)
-        if rows not in (None, len(matrix)):
-            raise InputError(f"There are {rows:,} rows, but features for {len(matrix):,}.")
-        return matrix
+    def volumes_at(self, confidence: float | None) -> Volumes:
+        """Return each group's volume, in the shape's units."""
+        if self.volumes is not None and confidence in (None, self.confidence):
+            return self.volumes
+        volumes: Volumes = self._remembered(self.shape.volumes, confidence)
+        return volumes
+
+    def corners(self, confidence: float | None) -> tuple[Floats, Floats]:
+        """Return the corners of each group's box, in a row's own deviations."""
+        corners: tuple[Floats, Floats] = self._remembered(self._corners_at, confidence)
+        return corners
+
+    def _corners_at(self, thresholds: Floats) -> tuple[Floats, Floats]:
+        return (self.boxes or self.shape).bounds(thresholds.astype(np.float64))
+
+    def _remembered(self, of_thresholds: Callable[[Floats], Any], confidence: float | None) -> Any:
+        """A program asks for few levels, over and over."""
+        key = of_thresholds.__name__, self.confidence if confidence is None else confidence
+        found = self._memory.get(key)
+        if found is None:
+            found = of_thresholds(self.thresholds(confidence))
+            if len(self._memory) >= _REMEMBERED_LEVELS:
+                self._memory.clear()
+            self._memory[key] = found
+        return found
+
+    @lazy
+    def _memory(self) -> dict[tuple[str, float], Any]:
+        return {}
+
+    def _for(self, prediction: Any, features: Any) -> "Region":
+        """Return the region that these arguments ask for. Errors alone cannot be held to a limit."""
+        region = self
+        if self.plain is not None and prediction is None and (features is None or not self.feature_names):
+            region = self.plain
+        return region._unlimited if prediction is None else region
+
+    @lazy
+    def _unlimited(self) -> "Region":
+        return replace(self, limits=None)
+
+    def _require_groups(self, groups: Any) -> None:
+        if self.groups.grouped and groups is None:
+            raise InputError("Each group has its own threshold here. Pass groups=, with one for each row.")
+
+    def _describe(self, confidence: float | None, prediction: Any, groups: Any, features: Any) -> RegionAssessment:
+        self._require_groups(groups)
+        region = self._for(prediction, features)
+        return region.assess(cases_of(region, None, prediction, groups, features), confidence)
 
     def _in_batches(
-        self, function: Callable[[RegionCases], Array], scores: Floats, groups: Keys, features: Any
+        self, function: Callable[[RegionCases], Array], scores: Any, prediction: Any, groups: Any, features: Any
     ) -> Array:
-        inputs = self._features(features, len(scores))
+        matrix = as_matrix(scores, "scores", self.names, _PREFIXES)
+        cases = cases_of(self, matrix, prediction, groups, features)
 
         def on(rows: slice) -> Array:
-            if not np.isfinite(scores[rows]).all():
-                require_finite(scores, "scores")
-            keys = Keys(groups.names, groups.codes[rows])
-            return function(RegionCases.of_scores(scores[rows], keys, inputs[rows]))
+            if not np.isfinite(matrix[rows]).all():
+                require_finite(matrix, "scores")
+            return function(cases.sliced(rows))
 
         if isinstance(self.adapter, Neighbors):
-            return in_batches(on, len(scores), _NEIGHBORS_BATCH_ROWS)
-        return in_batches(on, len(scores), _BATCH_NUMBERS // len(self.names))
-
-    def _pending(self, prediction: Any, groups: Any, features: Any) -> RegionCases:
-        """Return rows with no true values: as many as the arguments have, or else one."""
-        rows = None
-        if prediction is not None:
-            prediction = as_matrix(prediction, "predictions", self.names, ("", "pred_"))
-            rows = len(require_finite(prediction, "predictions"))
-        elif groups is not None:
-            groups = as_keys(groups, "groups").to_arrow()
-            rows = len(groups)
-        inputs = self._features(features, rows)
-        zeros = zeros_view((len(inputs), len(self.names)))
-        keys = self._group_keys(groups, len(inputs))
-        return RegionCases(keys, zeros, zeros if prediction is None else prediction, inputs)
+            return in_batches(on, len(matrix), _NEIGHBORS_BATCH_ROWS)
+        return in_batches(on, len(matrix), _BATCH_NUMBERS // len(self.names))

@@ -2,83 +2,67 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from otcp_dist.arrays import Bools, Floats
-from otcp_dist.columnar import zeros_view
 from otcp_dist.conformal.adapt import Frame
 from otcp_dist.conformal.adapt.neighbors import local_log_volumes
-from otcp_dist.conformal.base import Assessment, Cases, by_group
+from otcp_dist.conformal.base import Assessment, by_group
 from otcp_dist.conformal.geometry.ranks import View
+from otcp_dist.conformal.region_cases import RegionCases
 from otcp_dist.errors import InputError
-from otcp_dist.keys import Keys
 from otcp_dist.lazy import lazy
 
 if TYPE_CHECKING:
     from otcp_dist.conformal.region import Region
 
 
-@dataclass(frozen=True, eq=False)
-class RegionCases(Cases):
-    """The rows of a regression, or of ready scores. Matrices are float64."""
-
-    scores: Floats
-    """(n, d) `y - prediction`, or the ready scores. Zero in rows whose true values have not arrived."""
-    prediction: Floats
-    """(n, d). Ready scores are their own errors, so their prediction is zero."""
-    features: Floats
-    """(n, f), with NaN for missing values. `f` is zero if the region does not adapt."""
-
-    @classmethod
-    def of_scores(cls, scores: Floats, group: Keys | None = None, features: Floats | None = None) -> Self:
-        rows = len(scores)
-        return cls(
-            Keys.single(rows) if group is None else group,
-            scores,
-            zeros_view(scores.shape),
-            np.empty((rows, 0)) if features is None else features,
-        )
-
-    def for_calibration(self) -> Self:
-        return replace(self, prediction=zeros_view(self.scores.shape))
-
-
 class RegionAssessment(Assessment[RegionCases]):
-    """Each row's region is the shared shape, at its group's threshold, moved and scaled by its frame."""
+    """Each row's region is the shared shape, at its group's threshold, moved and stretched by its frame."""
 
     predictor: Region
 
     @lazy
     def frame(self) -> Frame | None:
-        adapter = self.predictor.adapter
-        return None if adapter is None else adapter.frame(self.cases.features)
+        return self.cases.frame(self.predictor.framing)
 
     @lazy
-    def view(self) -> View:
-        """The scores as the shared shape sees them."""
-        ranks, scores = self.predictor.shape.ranks, self.cases.scores
-        if ranks.simplex and (scores < 0).any():
+    def standardised(self) -> Floats:
+        """The scores in each row's own deviations."""
+        scores = self.cases.scores
+        if self.predictor.shape.ranks.simplex and (scores < 0).any():
             raise InputError(
                 "A score is negative, but these were taken as never negative (lower is better). "
                 "If they are signed, calibrate with --reference ball."
             )
+        return scores if self.frame is None else self.frame.standardise(scores)
+
+    @lazy
+    def view(self) -> View:
+        """The scores as the shared shape sees them."""
+        ranks = self.predictor.shape.ranks
         if self.frame is None:
-            return View(ranks, scores)
-        return View(self.frame.localise(ranks), self.frame.standardise(scores))
+            return View(ranks, self.standardised)
+        return View(self.frame.localise(ranks), self.frame.decorrelate(self.standardised))
 
     @lazy
     def value(self) -> Floats:
-        return self.predictor.shape.ordering.values(self.view)
+        region = self.predictor
+        values = region.shape.ordering.values(self.view)
+        return values if region.boxes is None else np.maximum(values, region.boxes.gauge(self.standardised))
 
     @lazy
     def member(self) -> Bools:
         if "value" in vars(self):
             return self.value <= self.threshold
         # Membership alone is quicker to decide than the value.
-        return self.predictor.shape.ordering.within(self.view, self.threshold)
+        region = self.predictor
+        inside = region.shape.ordering.within(self.view, self.threshold)
+        if region.boxes is not None:
+            inside &= region.boxes.gauge(self.standardised) <= self.threshold
+        return inside
 
     @lazy
     def rank(self) -> Floats:
@@ -87,30 +71,14 @@ class RegionAssessment(Assessment[RegionCases]):
     @lazy
     def size(self) -> Floats:
         with np.errstate(over="ignore"):
-            return np.broadcast_to(np.exp(self._log_size), len(self.cases))
+            return np.broadcast_to(np.exp(self.log_size), len(self.cases))
 
     @lazy
     def width(self) -> Floats:
-        return np.broadcast_to(np.exp(self._log_size / len(self.predictor.names)), len(self.cases))
+        return np.broadcast_to(np.exp(self.log_size / len(self.predictor.names)), len(self.cases))
 
     @lazy
-    def bounds(self) -> tuple[Floats, Floats]:
-        """The (n, d) corners of a box around `prediction + region`."""
-        shape = self.predictor.shape
-        thresholds = self.predictor.thresholds(self.confidence).astype(np.float64)
-        lower, upper = shape.ordering.bounds(shape.ranks, thresholds)
-        return self._around_prediction(lower), self._around_prediction(upper)
-
-    def _around_prediction(self, corners: Floats) -> Floats:
-        if self.predictor.shape.ranks.simplex:
-            corners = np.maximum(corners, 0)
-        corners = by_group(corners, self.group)
-        if self.frame is not None:
-            corners = self.frame.restore(corners)
-        return self.cases.prediction + corners
-
-    @lazy
-    def _log_size(self) -> Floats:
+    def log_size(self) -> Floats:
         """A single one, if all rows have the same, is left to broadcast."""
         region, frame = self.predictor, self.frame
         if frame is not None and frame.potentials is not None:
@@ -119,3 +87,21 @@ class RegionAssessment(Assessment[RegionCases]):
         else:
             logs = by_group(region.volumes_at(self.confidence).logs, self.group)
         return logs if frame is None else logs + frame.log_volumes
+
+    @lazy
+    def bounds(self) -> tuple[Floats, Floats]:
+        """The (n, d) corners of a box around `prediction + region`."""
+        lower, upper = self._uncut_bounds
+        limits = self.predictor.limits
+        return (lower, upper) if limits is None else (limits.cut(lower), limits.cut(upper))
+
+    @lazy
+    def _uncut_bounds(self) -> tuple[Floats, Floats]:
+        lower, upper = self.predictor.corners(self.confidence)
+        return self._around_prediction(lower), self._around_prediction(upper)
+
+    def _around_prediction(self, corners: Floats) -> Floats:
+        corners = by_group(corners, self.group)
+        if self.frame is not None:
+            corners = self.frame.restore(corners)
+        return self.cases.prediction + corners

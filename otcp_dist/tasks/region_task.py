@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,8 @@ from otcp_dist.conformal.fit.solving import TransportFacts, solve
 from otcp_dist.conformal.geometry.envelope import Envelope
 from otcp_dist.conformal.geometry.whitening import degenerate_outputs
 from otcp_dist.conformal.region import Region
-from otcp_dist.conformal.region_assessment import RegionAssessment, RegionCases
+from otcp_dist.conformal.region_assessment import RegionAssessment
+from otcp_dist.conformal.region_cases import RegionCases
 from otcp_dist.errors import InputError
 from otcp_dist.kernels.compiled import kernel
 from otcp_dist.keys import Keys
@@ -27,11 +28,11 @@ from otcp_dist.tables.values import Values
 from otcp_dist.tasks import matrices
 from otcp_dist.tasks.base import SIZE, FitRows, Fitted, Stages, Task
 from otcp_dist.tasks.layout import Layout
+from otcp_dist.tasks.region_fit import fit_region
 from otcp_dist.tasks.rows import Rows
 
 MAX_OUTPUTS = 64
 """`missed_by` keeps one bit for each."""
-MAX_FEATURES = 256
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,9 @@ class RegionTask(Task[RegionCases]):
     sizes_are_volumes = True
     errors_are_bounded = False
 
+    text_features: tuple[int, ...] = ()
+    """The places, among the layout's features, of those that are text."""
+
     @abstractmethod
     def on_simplex(self, settings: FitSettings) -> bool:
         """Whether the scores are never negative, and lower is better."""
@@ -47,35 +51,28 @@ class RegionTask(Task[RegionCases]):
     def fit(
         self, fit_rows: FitRows[RegionCases], layout: Layout, settings: FitSettings, stages: Stages
     ) -> Fitted[RegionCases]:
-        cases = fit_rows.rows.cases
+        fitted = fit_region(fit_rows, layout, self.on_simplex(settings), settings, stages)
+        return replace(fitted, predictor=self.with_inputs(cast(Region, fitted.predictor), layout))
 
-        def solved() -> regions.Draft:
-            draft = regions.pose(cases, self.on_simplex(settings), settings, stages.map)
-            more = (draft.scores_of(rows.cases) for rows in fit_rows.rest())
-            return replace(draft, problem=solve(draft.problem, more, stages.map))
-
-        draft = stages.stage("solve", solved)
-        region = stages.stage("merge", regions.finish, draft, layout.names, stages.map)
-        inner = getattr(region.shape.ordering, "inner", None)
-        transport = TransportFacts.of(
-            draft.problem,
-            smoothing=region.shape.ranks.transport.temperature,
-            envelope_share=inner.share if isinstance(inner, Envelope) else None,
-        )
-        region = replace(region, feature_names=layout.features, groups=fit_rows.groups)
-        return Fitted(region, transport, _notes_on_degenerate(layout.names, cases.scores))
+    def with_inputs(self, region: Region, layout: Layout) -> Region:
+        """Tell the region what its methods must be given, when they are called from Python."""
+        texts = tuple(layout.features[place] for place in self.text_features)
+        return replace(region, feature_names=layout.features, text_features=texts)
 
     def describe(self, predictor: Region) -> dict[str, Any]:
-        if predictor.adapter or predictor.groups.grouped:
-            return {}
-        log_size = float(predictor.volumes_at(None).logs[0])
-        return {"size": math.exp(log_size) if log_size < 709 else None}
+        volume, adapter = predictor.typical_volume(), predictor.adapter
+        found = {"size": volume.value, "size_stderr": volume.stderr, "width": volume.width}
+        if predictor.plain is not None:
+            log_ratio = volume.log_value - predictor.plain.typical_volume().log_value
+            found["size_over_plain"] = math.exp(min(log_ratio, 700))
+        shown = {name: value if math.isfinite(value) else None for name, value in found.items()}
+        return {"adapt": "off" if adapter is None else getattr(adapter, "kind", "neighbors"), **shown}
 
     def output_columns(
         self, rows: Rows[RegionCases], layout: Layout, assessment: RegionAssessment
     ) -> dict[str, pa.Array]:
         lower, upper = assessment.bounds
-        columns = {}
+        columns = {"width": pa.array(np.ascontiguousarray(assessment.width))}
         for place, name in enumerate(layout.names):
             columns[f"lower_{name}"] = pa.array(lower[:, place])
             columns[f"upper_{name}"] = pa.array(upper[:, place])
@@ -88,7 +85,10 @@ class RegionTask(Task[RegionCases]):
 
     def input_columns(self, cases: RegionCases, layout: Layout) -> dict[str, Array]:
         predictions = matrices.by_name(layout.predictions, cases.prediction)
-        return predictions | matrices.by_name(layout.features, cases.features)
+        texts = dict(zip((layout.features[place] for place in self.text_features), cases.text_features, strict=True))
+        numeric = [name for name in layout.features if name not in texts]
+        spelled = {name: np.array(keys.names, object)[keys.codes] for name, keys in texts.items()}
+        return predictions | matrices.by_name(numeric, cases.features) | spelled
 
     def signed_errors(self, cases: RegionCases) -> Floats:
         return cases.scores
@@ -108,25 +108,6 @@ def check_outputs(names: Sequence[str], where: str, what: str, field: str) -> No
         )
 
 
-def select_features(columns: Columns, patterns: Sequence[str]) -> tuple[str, ...]:
-    features = tuple(column for _, column in columns.select(patterns, "--adapt"))
-    if len(features) > MAX_FEATURES:
-        raise InputError(
-            f"--adapt names {len(features):,} columns; the limit is {MAX_FEATURES}. Name fewer, "
-            "or add a column that sums them up."
-        )
-    return features
-
-
-def read_features(values: Values, columns: Sequence[str]) -> Floats:
-    """Return the --adapt columns. They may have gaps."""
-    features = matrices.stack(values, columns, "--adapt takes numbers: encode the column, give it to --group")
-    if np.isinf(features).any():
-        for name, column in zip(columns, features.T, strict=True):
-            matrices.reject(values, np.isinf(column), f"{name} is infinite")
-    return features
-
-
 def read_scores(values: Values, layout: Layout, prediction: Floats) -> tuple[Floats, Bools]:
     """Return `truth - prediction`, and which rows have all their true values. Other rows get zeros."""
     scores = np.empty(prediction.shape, order="F")
@@ -143,16 +124,6 @@ def read_scores(values: Values, layout: Layout, prediction: Floats) -> tuple[Flo
         known &= ~np.isnan(truth)
     scores[~known] = 0
     return scores, known
-
-
-def _notes_on_degenerate(names: Sequence[str], scores: Floats) -> tuple[str, ...]:
-    constant, dependent = (", ".join(np.array(names)[which]) for which in degenerate_outputs(scores))
-    notes = []
-    if constant:
-        notes.append(f"The error of {constant} is constant, so the region has no width there.")
-    if dependent:
-        notes.append(f"The errors of {dependent} are linearly dependent, so the region is flat.")
-    return tuple(notes)
 
 
 def _missed_by(known: Bools, assessment: RegionAssessment, names: Sequence[str]) -> pa.Array:

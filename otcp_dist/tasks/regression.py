@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from otcp_dist.arrays import Array, Bools
+from otcp_dist.arrays import Array, Bools, Floats
 from otcp_dist.columnar import zeros_view
-from otcp_dist.conformal.region_assessment import RegionCases
+from otcp_dist.conformal.limits import Limits
+from otcp_dist.conformal.region import Region
+from otcp_dist.conformal.region_cases import RegionCases
 from otcp_dist.errors import InputError
 from otcp_dist.keys import Keys
 from otcp_dist.settings.columns import CalibrationColumns, ColumnSettings
@@ -20,7 +22,8 @@ from otcp_dist.tables.table import Table
 from otcp_dist.tables.values import Values
 from otcp_dist.tasks import matrices, roles
 from otcp_dist.tasks.layout import Layout
-from otcp_dist.tasks.region_task import RegionTask, check_outputs, read_features, read_scores, select_features
+from otcp_dist.tasks.region_task import RegionTask, check_outputs, read_scores
+from otcp_dist.tasks.features import read_features, select_features, text_among
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,10 @@ class Regression(RegionTask):
 
     name = "regression"
     flags = ("target", "prediction")
+
+    follows_predictions: bool = False
+    """Whether the predictions are inputs of the frame, after any named features."""
+    limits: Limits | None = None
 
     @classmethod
     def suits(cls, model: Model) -> bool:
@@ -42,7 +49,11 @@ class Regression(RegionTask):
         predictions = _computed(names) if model else _paired_predictions(table.columns, settings, names)
         check_outputs(names, table.name, "outputs", "target")
         columns = roles.with_computed(table.columns, predictions if model else ())
-        return Layout(cls(), names, truths, predictions, select_features(columns, settings.adapt))
+        features = select_features(columns, settings.adapt_columns)
+        texts = text_among(table, features, skip=predictions)
+        lowest, highest = settings.limits(names, truths)
+        limits = None if set(lowest + highest) == {None} else Limits(lowest, highest)
+        return Layout(cls(texts, settings.follows_predictions, limits), names, truths, predictions, features)
 
     def bind(self, layout: Layout, table: Table, settings: ColumnSettings, model: Model | None) -> Layout:
         columns = table.columns
@@ -83,11 +94,19 @@ class Regression(RegionTask):
         else:
             matrices.require_finite(values, prediction, columns)
             scores, known = zeros_view(prediction.shape), np.zeros(len(prediction), bool)
-        return RegionCases(group, scores, prediction, read_features(values, layout.features)), known
+        self._check_limits(values, layout.truths, prediction, scores, known)
+        numbers, texts = read_features(values, layout.features, self.text_features)
+        if self.follows_predictions:
+            numbers = np.vstack([numbers.T, prediction.T]).T if numbers.shape[1] else prediction
+        return RegionCases(group, scores, prediction, numbers, texts), known
 
     def read_truth(self, values: Values, layout: Layout, column: str) -> pa.Array:
         numbers = values.numbers(column).astype(np.float64)
         matrices.reject(values, np.isinf(numbers), f"{column} is infinite")
+        if self.limits is not None and column in layout.truths:
+            place = layout.truths.index(column)
+            lowest, highest = (corner[place] for corner in self.limits.corners)
+            _reject_beyond(values, column, numbers < lowest, numbers > highest, lowest, highest)
         return matrices.where_known(numbers, np.isfinite(numbers))
 
     def contents(self, cases: RegionCases) -> tuple[list[Array], list[Array]]:
@@ -100,6 +119,30 @@ class Regression(RegionTask):
 
     def on_simplex(self, settings: FitSettings) -> bool:
         return False
+
+    def with_inputs(self, region: Region, layout: Layout) -> Region:
+        predicted = {name: layout.predictions.index(name) for name in layout.features if name in layout.predictions}
+        return replace(
+            super().with_inputs(region, layout),
+            follows_prediction=self.follows_predictions,
+            predicted_features=predicted,
+            limits=self.limits,
+        )
+
+    def _check_limits(
+        self, values: Values, truths: Sequence[str], prediction: Floats, scores: Floats, known: Bools
+    ) -> None:
+        if self.limits is None or not known.any():
+            return
+        below, above = self.limits.exceeded(prediction, scores)
+        for place, name in enumerate(truths):
+            lowest, highest = (corner[place] for corner in self.limits.corners)
+            _reject_beyond(values, name, known & below[:, place], known & above[:, place], lowest, highest)
+
+
+def _reject_beyond(values: Values, name: str, below: Bools, above: Bools, lowest: float, highest: float) -> None:
+    values.reject(below, lambda row: f"{name} is {values.quoted(name, row)}, below its --min of {lowest:g}")
+    values.reject(above, lambda row: f"{name} is {values.quoted(name, row)}, above its --max of {highest:g}")
 
 
 def _computed(names: Sequence[str]) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from otcp_dist.arrays import Array, Bools
 from otcp_dist.columnar import zeros_view
-from otcp_dist.conformal.region_assessment import RegionCases
+from otcp_dist.conformal.region_cases import RegionCases
 from otcp_dist.errors import InputError
 from otcp_dist.keys import Keys
 from otcp_dist.settings.columns import CalibrationColumns, ColumnSettings
@@ -18,7 +18,8 @@ from otcp_dist.tables.table import Table
 from otcp_dist.tables.values import Values
 from otcp_dist.tasks import roles
 from otcp_dist.tasks.layout import Layout
-from otcp_dist.tasks.region_task import RegionTask, check_outputs, read_features, read_scores, select_features
+from otcp_dist.tasks.region_task import RegionTask, check_outputs, read_scores
+from otcp_dist.tasks.features import read_features, select_features, text_among
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,12 @@ class Scores(RegionTask):
         names, columns = roles.required(table.columns, settings, "score")
         _refuse_model(model)
         check_outputs(names, table.name, "scores", "score")
-        return Layout(cls(), names, columns, features=select_features(table.columns, settings.adapt))
+        if settings.min or settings.max:
+            raise InputError(
+                "--min and --max limit true values, and ready scores have none. Give the predictions too."
+            )
+        features = select_features(table.columns, settings.adapt_columns)
+        return Layout(cls(text_among(table, features)), names, columns, features=features)
 
     def bind(self, layout: Layout, table: Table, settings: ColumnSettings, model: Model | None) -> Layout:
         _refuse_model(model)
@@ -55,7 +61,7 @@ class Scores(RegionTask):
     def read(self, values: Values, layout: Layout, group: Keys) -> tuple[RegionCases, Bools]:
         prediction = zeros_view((values.batch.rows, len(layout.names)))
         scores, known = read_scores(values, layout, prediction)
-        return RegionCases(group, scores, prediction, read_features(values, layout.features)), known
+        return RegionCases(group, scores, prediction, *read_features(values, layout.features, self.text_features)), known
 
     def read_truth(self, values: Values, layout: Layout, column: str) -> pa.Array:
         raise InputError(

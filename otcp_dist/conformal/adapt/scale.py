@@ -1,30 +1,20 @@
-"""Adapter `scale`: boosted trees learn how large each output's error is."""
+"""Adapter `scale` as format 1 stored it: boosted trees for the size of each output's error.
 
+No new version is made this way. The trees are read and scored here, so that XGBoost need not be installed.
+"""
+
+import io
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from otcp_dist.arrays import Array, Floats
-from otcp_dist.conformal import folds
 from otcp_dist.conformal.adapt import Frame
-from otcp_dist.conformal.geometry.whitening import by_covariance, spread
-from otcp_dist.mapping import Mapper
-from otcp_dist.settings.fit import FitSettings
+from otcp_dist.kernels.compiled import kernel
+from otcp_dist.lazy import lazy
 
-_TREES = {
-    "objective": "reg:gamma",
-    "max_depth": 5,
-    "eta": 0.12,
-    "min_child_weight": 30,
-    "subsample": 0.7,
-    "colsample_bynode": 0.7,
-    "max_bin": 128,
-    "nthread": 1,
-    "verbosity": 0,
-}
-_MAX_ROUNDS = 120
+_NUMBERS = {b"i": ">i1", b"U": ">u1", b"I": ">i2", b"l": ">i4", b"L": ">i8", b"d": ">f4", b"D": ">f8"}
 
 
 @dataclass(frozen=True)
@@ -33,70 +23,85 @@ class Scale:
     unit: Floats
     width: int
     models: tuple[Array, ...]
-    """For each output, the bytes of an XGBoost model in UBJSON."""
+    """For each output, the bytes of an XGBoost model with a gamma loss, in UBJSON."""
     tilt: float
     """Each row's scales are multiplied by their geometric mean to this power."""
 
-    @classmethod
-    def fit(cls, features: Floats, scores: Floats, simplex: bool, settings: FitSettings, run: Mapper) -> Self:
-        shift = np.zeros(scores.shape[1]) if simplex else np.median(scores, axis=0)
-        unit = spread(scores - shift, shift)
-        errors = (scores - shift) / unit
-        # The gamma loss needs positive sizes, and one wild row should not own a leaf.
-        sizes = np.minimum(abs(errors), 10) + 0.01
-        models, held = zip(*run(partial(_train, _as_float32(features), settings.seed), sizes.T), strict=True)
-        tilt = _best_tilt(errors[: len(held[0])], np.array(held, np.float64).T, settings.confidence)
-        return cls(shift, unit, features.shape[1], models, tilt)
-
     def frame(self, features: Floats) -> Frame:
-        inputs = _as_float32(features)
-        sizes = np.array([booster.inplace_predict(inputs) for booster in self._boosters], np.float64)
-        sizes = sizes.reshape(len(self.unit), len(inputs))
+        inputs = np.ascontiguousarray(np.clip(features, -1e38, 1e38), np.float32)
+        sizes = np.array([_predict(inputs, *forest) for forest in self._forests], np.float64)
         # Summed output by output, since NumPy would add up a lone row in another order.
         level = sum(np.log(sizes)) / len(sizes)
-        return Frame(self.shift, (sizes * np.exp(self.tilt * level)).T * self.unit)
+        scale = (sizes * np.exp(self.tilt * level)).T * self.unit
+        return Frame(np.broadcast_to(self.shift, scale.shape), scale)
 
-    @cached_property
-    def _boosters(self) -> list[Any]:
-        import xgboost
-
-        settings = {"nthread": 1, "verbosity": 0}
-        return [xgboost.Booster(settings, model_file=bytearray(model.tobytes())) for model in self.models]
+    @lazy
+    def _forests(self) -> list["_Forest"]:
+        return [_Forest.read(model.tobytes()) for model in self.models]
 
 
-def _as_float32(features: Floats) -> Floats:
-    return np.ascontiguousarray(np.clip(features, -1e38, 1e38), np.float32)
+class _Forest(NamedTuple):
+    """All the trees' nodes, end to end."""
+
+    start: float
+    """The log size that the leaves are added to."""
+    roots: Array
+    nodes: Array
+    """(nodes, 4): the input that is tested, and where to go if it is below the cut, is not, or is missing."""
+    cuts: Array
+    """A leaf, whose input is -1, has its value here."""
+
+    @classmethod
+    def read(cls, model: bytes) -> "_Forest":
+        stream = io.BytesIO(model)
+        learner = _read_value(stream, stream.read(1))["learner"]
+        trees = learner["gradient_booster"]["model"]["trees"]
+        roots = np.cumsum([0] + [len(tree["parents"]) for tree in trees[:-1]])
+        nodes = []
+        for root, tree in zip(roots, trees, strict=True):
+            left, right = tree["left_children"], tree["right_children"]
+            children = root + np.array([left, right, np.where(tree["default_left"], left, right)])
+            nodes.append(np.vstack([np.where(left < 0, -1, tree["split_indices"]), children]).T)
+        cuts = np.concatenate([tree["split_conditions"] for tree in trees], dtype=np.float32)
+        mean = np.float32(learner["learner_model_param"]["base_score"].strip("[]"))
+        return cls(float(np.log(float(mean))), roots, np.ascontiguousarray(np.concatenate(nodes)), cuts)
 
 
-def _train(features: Floats, seed: int, sizes: Floats) -> tuple[Array, Floats]:
-    """Find the number of trees on the first fold, then grow that many on all rows.
+def _read_value(stream: io.BytesIO, marker: bytes) -> Any:
+    """Read as much of UBJSON (ubjson.org) as XGBoost writes."""
+    if marker in _NUMBERS:
+        return _read_numbers(stream, marker, 1).item()
+    if marker == b"S":
+        return stream.read(_read_value(stream, stream.read(1))).decode()
+    if marker == b"{":
+        members = {}
+        for length_marker in iter(lambda: stream.read(1), b"}"):
+            key = stream.read(_read_value(stream, length_marker)).decode()
+            members[key] = _read_value(stream, stream.read(1))
+        return members
+    # An array is "[#" and a count, or "[$", the type of all its numbers, "#" and a count.
+    if stream.read(1) == b"#":
+        return [_read_value(stream, stream.read(1)) for _ in range(_read_value(stream, stream.read(1)))]
+    kind = stream.read(2)[:1]
+    return _read_numbers(stream, kind, _read_value(stream, stream.read(1)))
 
-    Return the model, and what trees that never saw that fold predict for it.
-    """
-    import xgboost
 
-    settings, rounds, predicted = _TREES | {"seed": seed % 2**31}, 1, np.empty(0)
-    everything = xgboost.DMatrix(features, sizes, nthread=1)
-    if folds.turns(len(sizes)):
-        held, rest = map(everything.slice, np.split(np.arange(len(sizes)), [folds.folds(len(sizes))[0].stop]))
-        trial = xgboost.train(
-            settings, rest, _MAX_ROUNDS, evals=[(held, "held")], early_stopping_rounds=10, verbose_eval=False
-        )
-        rounds = trial.best_iteration + 1
-        predicted = trial.predict(held, iteration_range=(0, rounds))
-    return np.frombuffer(xgboost.train(settings, everything, rounds).save_raw("ubj"), np.uint8), predicted
+def _read_numbers(stream: io.BytesIO, marker: bytes, count: int) -> Array:
+    kind = np.dtype(_NUMBERS[marker])
+    return np.frombuffer(stream.read(count * kind.itemsize), kind)
 
 
-def _best_tilt(errors: Floats, sizes: Floats, confidence: float) -> float:
-    """Even out coverage between calm and hard rows, by a quantile regression on held-out rows.
-
-    The trees fit mean errors, but coverage depends on the tail, often longer where the mean is small.
-    """
-    if len(errors) < 4 / min(confidence, 1 - confidence):
-        return 0.0
-    scaled = errors / sizes
-    log_distances, level = np.log(by_covariance(scaled).distances(scaled) + 1e-6), np.log(sizes).mean(axis=1)
-    tilts = np.linspace(-0.4, 0.2, 31)
-    misses = log_distances - tilts[:, None] * level
-    misses -= np.quantile(misses, confidence, axis=1, keepdims=True)
-    return float(tilts[np.maximum(confidence * misses, (confidence - 1) * misses).sum(axis=1).argmin()])
+@kernel("f4[:, ::1]", "f4", "i8[::1]", "i8[:, ::1]", "f4[::1]")
+def _predict(inputs: Array, start: float, roots: Array, nodes: Array, cuts: Array) -> Array:
+    """Add up the leaves in float32 and in the trees' order, as XGBoost does."""
+    sizes = np.empty(len(inputs), np.float32)
+    for row in range(len(inputs)):
+        total = start
+        for root in roots:
+            node = root
+            while nodes[node, 0] >= 0:
+                value = inputs[row, nodes[node, 0]]
+                node = nodes[node, 1 + (value >= cuts[node]) + 2 * np.isnan(value)]
+            total += cuts[node]
+        sizes[row] = np.exp(total)
+    return sizes

@@ -2,63 +2,70 @@
 
 from dataclasses import dataclass, replace
 
-from otcp_dist.arrays import Floats
 from otcp_dist.conformal import methods
 from otcp_dist.conformal.adapt import neighbors
+from otcp_dist.conformal.adapt.framing import Framing
 from otcp_dist.conformal.adapt.neighbors import Neighbors
-from otcp_dist.conformal.adapt.scale import Scale
 from otcp_dist.conformal.fit.problem import Problem
+from otcp_dist.conformal.geometry.nested_boxes import Boxed, NestedBoxes
 from otcp_dist.conformal.geometry.whitening import Whitening, by_size, spread
 from otcp_dist.conformal.region import Region
-from otcp_dist.conformal.region_assessment import RegionCases
-from otcp_dist.errors import InputError
+from otcp_dist.conformal.region_cases import RegionCases
 from otcp_dist.mapping import Mapper
 from otcp_dist.settings.fit import FitSettings
 
 
 @dataclass(frozen=True)
 class Draft:
-    """A region in the making: its fit rows, their transport problem, and the adapter that it was posed in."""
+    """A region in the making: its fit rows, their transport problem, and the frame that it was posed in."""
 
     cases: RegionCases
     problem: Problem
-    adapter: Scale | Neighbors | None = None
-
-    def scores_of(self, cases: RegionCases) -> Floats:
-        """Return more fit rows' scores as the problem has them."""
-        if self.adapter is None:
-            return cases.scores
-        return self.adapter.frame(cases.features).standardise(cases.scores)
+    framing: Framing
 
 
-def pose(cases: RegionCases, simplex: bool, settings: FitSettings, run: Mapper) -> Draft:
-    """Fit the adapter and the whitening. `simplex` says that lower scores are better."""
-    scores = cases.scores
-    if simplex and (scores < 0).any():
-        raise InputError(
-            "Some scores are negative. Pass --reference ball if they are signed errors; "
-            "if lower is better, shift them to start at zero and pass --reference simplex."
-        )
-    adapter: Scale | Neighbors | None = None
-    adapts = cases.features.shape[1] > 0
-    if adapts and settings.adapt_method == "scale":
-        adapter = Scale.fit(cases.features, scores, simplex, settings, run)
-        scores = adapter.frame(cases.features).standardise(scores)
-    elif adapts:
-        scores = scores[: neighbors.MAX_ROWS]
-        adapter = Neighbors.fit(cases.features[: len(scores)], scores, settings.neighbors, simplex)
-        scores = scores[: neighbors.MAX_ROWS // 2]
-        scores = adapter.own_frame(len(scores), run).standardise(scores)
+def pose(cases: RegionCases, framing: Framing, simplex: bool, settings: FitSettings, run: Mapper) -> Draft:
+    """Fit the whitening. `simplex` says that lower scores are better."""
+    if isinstance(framing.adapter, Neighbors):
+        # Each of these rows is left out of its own neighbourhood.
+        scores = framing.adapter.scores[: neighbors.MAX_ROWS // 2]
+        scores = framing.adapter.own_frame(len(scores), run).standardise(scores)
+    else:
+        scores = cases.in_frame(framing)
     whitening = Whitening.scaling(spread(scores)) if simplex else by_size(scores, settings.confidence)
-    return Draft(cases, Problem.pose(scores, settings, whitening, simplex), adapter)
+    return Draft(cases, Problem.pose(scores, settings, whitening, simplex), framing)
 
 
 def finish(draft: Draft, names: tuple[str, ...], run: Mapper) -> Region:
     """Fit the method's ordering to a solved draft."""
-    problem, adapter = draft.problem, draft.adapter
+    problem, framing, adapter = draft.problem, draft.framing, draft.framing.adapter
     shape = methods.fit_shape(problem, run)
-    region = Region(names=names, confidence=problem.settings.confidence, shape=shape, adapter=adapter)
-    if isinstance(adapter, Neighbors) and region.method == "otcp":
-        adapter, shape = adapter.with_transport(problem, shape, draft.cases.scores, run)
+    region = Region(
+        names=names,
+        confidence=problem.settings.confidence,
+        shape=shape,
+        group_scales=framing.group_scales,
+        coding=framing.coding,
+        adapter=adapter,
+    )
+    if isinstance(adapter, Neighbors):
+        region = replace(region, mean_log_volume=_mean_log_volume(draft.cases.sliced(slice(256)), framing))
+        if shape.method == "otcp" and isinstance(shape.ordering, Boxed):
+            adapter, shape = adapter.with_transport(problem, shape, adapter.scores, run)
         return replace(region, adapter=adapter, shape=shape)
-    return region
+    frame = draft.cases.frame(framing)
+    if frame is None:
+        return region
+    region = replace(region, mean_log_volume=float(frame.log_volumes.mean()))
+    if frame.correlations is None:
+        return region
+    standardised = frame.standardise(draft.cases.scores)
+    values = shape.values(frame.decorrelate(standardised))
+    centre = standardised[values.argmin()]
+    boxes = NestedBoxes.enclosing(standardised, values, centre, spread(standardised - centre), False)
+    return replace(region, boxes=boxes)
+
+
+def _mean_log_volume(cases: RegionCases, framing: Framing) -> float:
+    frame = cases.frame(framing)
+    return 0.0 if frame is None else float(frame.log_volumes.mean())

@@ -1,0 +1,99 @@
+"""Adapters `affine` and `scale`: each row's centre, scales and correlation as functions of its inputs."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from otcp_dist.arrays import Floats
+from otcp_dist.conformal.adapt import Correlations, Frame, kernels
+from otcp_dist.conformal.adapt.encoding import Encoding, evenly
+from otcp_dist.conformal.adapt.network import Network, Parts, train
+from otcp_dist.conformal.adapt.trend import Trend
+from otcp_dist.conformal.geometry.whitening import by_covariance
+
+_TREND_NUMBERS = 2**20
+"""The trend has few parameters, and is fitted on as many rows as hold this many inputs and errors."""
+_DISCOUNTS = (0.35, 0.3, 0.25, 0.2, 0.15, 0.1, 0.05)
+_WORTHWHILE = 0.85
+"""A discount must bring the mean volume down to this share of what it was."""
+
+
+@dataclass(frozen=True)
+class Discount:
+    """A share is taken off the excess of a row's log volume over `low`, up to `high`. Logs are to base 2.
+
+    With many outputs, the widest few regions own the mean volume, and lose little coverage when they shrink.
+    """
+
+    share: float = 0.0
+    low: float = 0.0
+    high: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    """An affine map of the errors for each row: a trend in closed form, and a network for what it leaves.
+
+    Errors are standardised by a learned local covariance, as in Braun and others, "Multivariate Standardized
+    Residuals for Conformal Prediction". Here any shape may follow, not only a ball.
+    """
+
+    kind: str
+    """`affine`, or `scale` if it was fitted to set the scales alone."""
+    encoding: Encoding
+    trend: Trend
+    network: Network
+    discount: Discount = field(default_factory=Discount)
+
+    @classmethod
+    def of_trend(cls, inputs: Floats, errors: Floats, parts: Parts) -> Self:
+        """Fit the trend alone, on (n, f) inputs and (n, d) errors in random order."""
+        encoding = Encoding.fit(inputs)
+        rows = evenly(len(errors), _TREND_NUMBERS // (inputs.shape[1] + errors.shape[1]))
+        standardised = encoding(inputs[rows])[: inputs.shape[1]].T
+        trend = Trend.fit(inputs[rows], standardised, errors[rows], parts.signed, parts.centre)
+        kind = "affine" if parts.centre else "scale"
+        return cls(kind, encoding, trend, Network.empty(encoding.width, errors.shape[1]))
+
+    def with_network(self, inputs: Floats, errors: Floats, parts: Parts, units: int, seed: int) -> Self:
+        """Train a network on what the trend leaves."""
+        residuals = self.frame(inputs).standardise(errors)
+        return replace(self, network=train(self.encoding(inputs), residuals, parts, units, seed))
+
+    def discounted(self, inputs: Floats, errors: Floats, confidence: float) -> Self:
+        """Take the largest discount that leaves the widest fifth of the regions about well enough covered."""
+        outputs, frame = errors.shape[1], self.frame(inputs)
+        logs = (frame.log_volumes - np.log(self.trend.unit).sum()) / np.log(2)
+        scores = frame.to_shape(errors)
+        distances = by_covariance(scores).distances(scores)
+        low, high = np.quantile(logs, [0.5, 0.999])
+        excess, widest = np.clip(logs, low, high) - low, logs >= np.quantile(logs, 0.8)
+        for share in _DISCOUNTS:
+            stretched = distances * 2 ** (share * excess / outputs)
+            covered = stretched[widest] <= np.quantile(stretched, confidence)
+            if covered.mean() < confidence - min(confidence, 1 - confidence) / 4:
+                continue
+            volumes = 2 ** (np.minimum(logs, high) - high)
+            if np.average(2 ** (-share * excess), weights=volumes) < _WORTHWHILE:
+                return replace(self, discount=Discount(share, float(low), float(high)))
+        return self
+
+    @property
+    def width(self) -> int:
+        return len(self.encoding.origin)
+
+    def frame(self, features: Floats) -> Frame:
+        encoding, trend, laws, network = self.encoding, self.trend, self.trend.laws, self.network
+        shift, scale, log_volumes, terms = kernels.frames(
+            features,
+            *(encoding.origin, encoding.unit, encoding.knots, encoding.slopes, encoding.gapped),
+            *(trend.origin, trend.unit, trend.slopes),
+            *(laws.input, laws.offset, laws.typical, laws.power),
+            *(network.first, network.second, network.last, network.root),
+            *(self.discount.share, self.discount.low, self.discount.high),
+        )
+        if len(terms) == 0:
+            return Frame(shift.T, scale.T)
+        correlations = Correlations(terms, network.root, network.inverse_root, log_volumes)
+        return Frame(shift.T, scale.T, correlations=correlations)

@@ -1,0 +1,136 @@
+"""Choose a frame forward in time: it must hold on the later fit rows, when fitted on the earlier ones.
+
+Predictions can stand in for the date. A frame that has learned the past by heart looks small on shuffled rows,
+and then misses the months to come.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from otcp_dist.arrays import Floats, Ints
+from otcp_dist.conformal import folds
+from otcp_dist.conformal.adapt.affine import Affine
+from otcp_dist.conformal.adapt.dependence import depends
+from otcp_dist.conformal.adapt.encoding import evenly
+from otcp_dist.conformal.adapt.network import Parts
+from otcp_dist.conformal.geometry.whitening import by_covariance
+
+MIN_ROWS = 60
+"""With fewer fit rows, no frame is tried."""
+_NETWORK_ROWS = 400
+"""With fewer, only the trend is."""
+_MAX_ROWS = 2**15
+_EARLIER = 0.7
+_CHECKED = 0.125
+"""The share of the earlier rows that stop the training, and set a trial's threshold."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to fit a frame."""
+
+    parts: Parts
+    units: int
+    """In each hidden layer; zero for the trend alone."""
+    confidence: float
+    seed: int
+
+    def fit(self, inputs: Floats, errors: Floats, trend: Affine | None = None) -> Affine:
+        trend = trend or Affine.of_trend(inputs, errors, self.parts)
+        if self.units == 0:
+            return trend
+        trained = trend.with_network(inputs, errors, self.parts, self.units, self.seed)
+        return trained.discounted(inputs, errors, self.confidence)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """How ellipsoids in some frame did on the later rows."""
+
+    log_volume: float
+    """The mean, at equal coverage."""
+    coverage: float
+    """At a threshold from earlier rows."""
+
+
+@dataclass(frozen=True)
+class _Split:
+    inputs: Floats
+    errors: Floats
+    earlier: Ints
+    later: Ints
+    confidence: float
+
+    @classmethod
+    def of(cls, inputs: Floats, errors: Floats, order: Floats, confidence: float) -> Self:
+        by_time = np.argsort(order, kind="stable")
+        earlier, later = np.split(by_time, [int(_EARLIER * len(order))])
+        return cls(inputs, errors, np.sort(earlier), later, confidence)
+
+    @property
+    def checked(self) -> Ints:
+        return self.earlier[-int(_CHECKED * len(self.earlier)) :]
+
+    def trials(self, recipe: Recipe) -> Iterator[tuple[Recipe, _Trial]]:
+        """Try the trend alone, and then with its network."""
+        inputs, errors = self.inputs[self.earlier], self.errors[self.earlier]
+        trend = Affine.of_trend(inputs, errors, recipe.parts)
+        yield replace(recipe, units=0), self.trial(trend)
+        if len(self.errors) >= _NETWORK_ROWS:
+            yield recipe, self.trial(recipe.fit(inputs, errors, trend))
+
+    def trial(self, adapter: Affine | None) -> _Trial:
+        scores, log_volume = self.errors, 0.0
+        if adapter is not None:
+            frame = adapter.frame(self.inputs)
+            scores, log_volume = frame.to_shape(scores), frame.log_volumes[self.later].mean()
+        whitening = by_covariance(scores[self.earlier])
+        distances = whitening.distances(scores).astype(np.float64)
+        radii = folds.thresholds_near(distances[self.later], self.confidence)
+        log_volume += whitening.log_volume + scores.shape[1] * np.log(radii + 1e-6).mean()
+        # A trend has too few parameters to flatter its own rows, so all of them can set its threshold.
+        has_network = adapter is not None and adapter.network.units > 0
+        thresholds = folds.thresholds_near(distances[self.checked if has_network else self.earlier], self.confidence)
+        return _Trial(log_volume, (distances[self.later, None] <= thresholds).mean())
+
+    def holds(self, trial: _Trial, plain: _Trial, units: int) -> bool:
+        """Whether the coverage is within two points of the plain region's at 90%, give or take its noise."""
+        miss = min(self.confidence, 1 - self.confidence)
+        rows = min(len(self.checked), len(self.later)) if units else len(self.later)
+        noise = math.sqrt(miss * (1 - miss) / rows)
+        return trial.coverage >= min(plain.coverage, self.confidence) - miss / 5 - 1.5 * noise
+
+
+def choose(inputs: Floats, errors: Floats, order: Floats, recipe: Recipe) -> tuple[Affine | None, str]:
+    """Return the best frame that holds, refitted on all rows, and why less than the whole was kept.
+
+    `order` says how late each row is. The rows must be in random order, with each block's rows together.
+    """
+    if len(errors) < MIN_ROWS:
+        return None, f"a frame needs {MIN_ROWS} fit rows"
+    sample = evenly(len(errors), _MAX_ROWS)
+    inputs, errors, order = inputs[sample], errors[sample], order[sample]
+    if not depends(inputs, errors):
+        return None, "the errors show no dependence on them"
+    split = _Split.of(inputs, errors, order, recipe.confidence)
+    plain = split.trial(None)
+    # Each step up in complexity must gain more than this: a percent, and about the noise of the comparison.
+    margin = 0.01 + 0.4 * math.sqrt(errors.shape[1] / len(split.later))
+    scales_alone = replace(recipe, parts=replace(recipe.parts, centre=False, correlation=False))
+    best, smallest, reason = None, plain.log_volume, "a frame was no smaller on the later fit rows"
+    for family in dict.fromkeys([recipe, scales_alone]):
+        all_held = True
+        for candidate, trial in split.trials(family):
+            if not split.holds(trial, plain, candidate.units):
+                all_held, reason = False, "the whole frame lost coverage on the later fit rows"
+            elif trial.log_volume < smallest - margin:
+                best, smallest = candidate, trial.log_volume
+        if best is not None and all_held:
+            break
+    if best is None:
+        return None, reason
+    return best.fit(inputs, errors), "" if best.parts == recipe.parts else reason
