@@ -34,7 +34,9 @@ def fit_region(
     [True, False]
     """
     names, columns = as_columns(scores, "scores", "s")
-    own = AdaptColumns.parse({name: options.pop(name) for name in AdaptColumns.model_fields if name in options})
+    own = AdaptColumns.parse(
+        {name: options.pop(name) for name in AdaptColumns.model_fields if name in options}
+    )
     if own.adapt_columns:
         raise InputError('adapt takes "auto" or "off" here. Pass the columns to follow as features=.')
     if prediction is None:

@@ -114,29 +114,43 @@ class Region(Predictor[RegionCases]):
 
         def members(cases: RegionCases) -> Bools:
             inside = region.assess(cases, confidence_level).member
-            return inside if region.limits is None else inside & region.limits.allow(cases.prediction, cases.scores)
+            return (
+                inside
+                if region.limits is None
+                else inside & region.limits.allow(cases.prediction, cases.scores)
+            )
 
         return region._in_batches(members, scores, prediction, groups, features)
 
-    def p_value(self, scores: Any, *, prediction: Any = None, groups: Any = None, features: Any = None) -> Floats:
+    def p_value(
+        self, scores: Any, *, prediction: Any = None, groups: Any = None, features: Any = None
+    ) -> Floats:
         """Return p-values: a score is covered at level `c` exactly when its own is above `1 - c`."""
         self._require_groups(groups)
         region = self._for(prediction, features)
 
         def p_values(cases: RegionCases) -> Floats:
             found = region.assess(cases).p_value
-            return found if region.limits is None else found * region.limits.allow(cases.prediction, cases.scores)
+            return (
+                found
+                if region.limits is None
+                else found * region.limits.allow(cases.prediction, cases.scores)
+            )
 
         return region._in_batches(p_values, scores, prediction, groups, features)
 
-    def rank(self, scores: Any, *, prediction: Any = None, groups: Any = None, features: Any = None) -> Floats:
+    def rank(
+        self, scores: Any, *, prediction: Any = None, groups: Any = None, features: Any = None
+    ) -> Floats:
         """Return (n, d) ranks: points of the unit ball whose radius is close to uniform."""
         region = self._for(prediction, features)
         return region._in_batches(
             lambda cases: region.assess(cases).rank.astype(np.float64), scores, prediction, groups, features
         )
 
-    def quantile(self, ranks: Any, *, prediction: Any = None, groups: Any = None, features: Any = None) -> Floats:
+    def quantile(
+        self, ranks: Any, *, prediction: Any = None, groups: Any = None, features: Any = None
+    ) -> Floats:
         """Return scores that have these ranks, up to the grid's resolution."""
         ranks = require_finite(as_matrix(ranks, "ranks", self.names, _PREFIXES), "ranks")
         if (np.einsum("nd,nd->n", ranks, ranks) > 1 + 2e-6).any():
@@ -144,8 +158,10 @@ class Region(Predictor[RegionCases]):
         region = self._for(prediction, features)
         frame = cases_of(region, ranks, prediction, groups, features).frame(region.framing)
         if frame is None:
-            return region.shape.ranks.quantile(ranks)
-        return frame.from_shape(frame.localise(region.shape.ranks).quantile(ranks))
+            return region.shape.quantile(ranks)
+        return frame.from_shape(
+            replace(region.shape, ranks=frame.localise(region.shape.ranks)).quantile(ranks)
+        )
 
     def bounds(
         self,
@@ -199,7 +215,9 @@ class Region(Predictor[RegionCases]):
             raise InputError("This region's volume depends on the row. Call sizes(features=...).")
         if self.groups.grouped and group is None:
             raise InputError("Each group has its own region here. Pass group=.")
-        found = self._describe(confidence_level, prediction, [group] if self.groups.grouped else None, features)
+        found = self._describe(
+            confidence_level, prediction, [group] if self.groups.grouped else None, features
+        )
         if len(found.cases) != 1:
             raise InputError(f"volume() is for one row, and these are {len(found.cases):,}. Call sizes().")
         error = found.predictor.volumes_at(confidence_level).errors[found.group[0]]
@@ -279,13 +297,20 @@ class Region(Predictor[RegionCases]):
         if self.groups.grouped and groups is None:
             raise InputError("Each group has its own threshold here. Pass groups=, with one for each row.")
 
-    def _describe(self, confidence: float | None, prediction: Any, groups: Any, features: Any) -> RegionAssessment:
+    def _describe(
+        self, confidence: float | None, prediction: Any, groups: Any, features: Any
+    ) -> RegionAssessment:
         self._require_groups(groups)
         region = self._for(prediction, features)
         return region.assess(cases_of(region, None, prediction, groups, features), confidence)
 
     def _in_batches(
-        self, function: Callable[[RegionCases], Array], scores: Any, prediction: Any, groups: Any, features: Any
+        self,
+        function: Callable[[RegionCases], Array],
+        scores: Any,
+        prediction: Any,
+        groups: Any,
+        features: Any,
     ) -> Array:
         matrix = as_matrix(scores, "scores", self.names, _PREFIXES)
         cases = cases_of(self, matrix, prediction, groups, features)

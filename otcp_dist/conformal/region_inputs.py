@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from otcp_dist.conformal.region import Region
 
 
-def cases_of(region: "Region", scores: Floats | None, prediction: Any, groups: Any, features: Any) -> RegionCases:
+def cases_of(
+    region: "Region", scores: Floats | None, prediction: Any, groups: Any, features: Any
+) -> RegionCases:
     """Return as many rows as the arguments have, or else one. What the region does not follow is ignored."""
     lengths = {} if scores is None else {"scores": len(scores)}
     if prediction is not None:
@@ -59,7 +61,9 @@ def _common_length(lengths: dict[str, int]) -> int:
     first, rows = next(iter(lengths.items()), ("", 1))
     for what, length in lengths.items():
         if length != rows:
-            raise InputError(f"There are {rows:,} rows of {first}, but {length:,} of {what}. Give one for each row.")
+            raise InputError(
+                f"There are {rows:,} rows of {first}, but {length:,} of {what}. Give one for each row."
+            )
     return rows
 
 
@@ -106,5 +110,7 @@ def _by_name(features: Any, names: Sequence[str], known: dict[str, Any]) -> dict
         raise InputError(f"The features must have {len(names)} columns; got {len(columns)}.")
     missing = [name for name in needed if name not in columns]
     if missing:
-        raise InputError(f"The features lack {', '.join(missing)}. Name the columns so, or pass a plain array.")
+        raise InputError(
+            f"The features lack {', '.join(missing)}. Name the columns so, or pass a plain array."
+        )
     return columns

@@ -116,5 +116,7 @@ class RegionFit(Settings):
     reference: Literal["ball", "simplex"] | None = Field(
         None, description="For ready scores: ball if signed, simplex if lower is better."
     )
-    adapt_method: Literal["affine", "scale", "neighbors"] = Field("affine", description="How regions follow --adapt.")
+    adapt_method: Literal["affine", "scale", "neighbors"] = Field(
+        "affine", description="How regions follow --adapt."
+    )
     neighbors: int = Field(100, ge=8, le=2048, description="Fit rows in each local problem.")

@@ -50,7 +50,9 @@ def text_among(table: Table, features: Sequence[str], skip: Collection[str] = ()
     return tuple(place for place, name in enumerate(features) if name in texts)
 
 
-def read_features(values: Values, features: Sequence[str], text: Sequence[int]) -> tuple[Floats, dict[str, Keys]]:
+def read_features(
+    values: Values, features: Sequence[str], text: Sequence[int]
+) -> tuple[Floats, dict[str, Keys]]:
     """Return the numbers as a matrix, and the text by its place."""
     numeric = [name for place, name in enumerate(features) if place not in text]
     numbers = matrices.stack(values, numeric)

@@ -11,10 +11,6 @@ import pyarrow as pa
 
 from otcp_dist.arrays import Array, Bools, Floats, Ints
 from otcp_dist.conformal import methods
-from otcp_dist.conformal.fit import regions
-from otcp_dist.conformal.fit.solving import TransportFacts, solve
-from otcp_dist.conformal.geometry.envelope import Envelope
-from otcp_dist.conformal.geometry.whitening import degenerate_outputs
 from otcp_dist.conformal.region import Region
 from otcp_dist.conformal.region_assessment import RegionAssessment
 from otcp_dist.conformal.region_cases import RegionCases
@@ -23,7 +19,6 @@ from otcp_dist.kernels.compiled import kernel
 from otcp_dist.keys import Keys
 from otcp_dist.settings.base import flag
 from otcp_dist.settings.fit import FitSettings
-from otcp_dist.tables.names import Columns
 from otcp_dist.tables.values import Values
 from otcp_dist.tasks import matrices
 from otcp_dist.tasks.base import SIZE, FitRows, Fitted, Stages, Task
@@ -85,7 +80,9 @@ class RegionTask(Task[RegionCases]):
 
     def input_columns(self, cases: RegionCases, layout: Layout) -> dict[str, Array]:
         predictions = matrices.by_name(layout.predictions, cases.prediction)
-        texts = dict(zip((layout.features[place] for place in self.text_features), cases.text_features, strict=True))
+        texts = dict(
+            zip((layout.features[place] for place in self.text_features), cases.text_features, strict=True)
+        )
         numeric = [name for name in layout.features if name not in texts]
         spelled = {name: np.array(keys.names, object)[keys.codes] for name, keys in texts.items()}
         return predictions | matrices.by_name(numeric, cases.features) | spelled

@@ -21,9 +21,9 @@ from otcp_dist.tables.partition import MapTasks
 from otcp_dist.tables.table import Table
 from otcp_dist.tables.values import Values
 from otcp_dist.tasks import matrices, roles
+from otcp_dist.tasks.features import read_features, select_features, text_among
 from otcp_dist.tasks.layout import Layout
 from otcp_dist.tasks.region_task import RegionTask, check_outputs, read_scores
-from otcp_dist.tasks.features import read_features, select_features, text_among
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,9 @@ class Regression(RegionTask):
         return False
 
     def with_inputs(self, region: Region, layout: Layout) -> Region:
-        predicted = {name: layout.predictions.index(name) for name in layout.features if name in layout.predictions}
+        predicted = {
+            name: layout.predictions.index(name) for name in layout.features if name in layout.predictions
+        }
         return replace(
             super().with_inputs(region, layout),
             follows_prediction=self.follows_predictions,
@@ -140,7 +142,9 @@ class Regression(RegionTask):
             _reject_beyond(values, name, known & below[:, place], known & above[:, place], lowest, highest)
 
 
-def _reject_beyond(values: Values, name: str, below: Bools, above: Bools, lowest: float, highest: float) -> None:
+def _reject_beyond(
+    values: Values, name: str, below: Bools, above: Bools, lowest: float, highest: float
+) -> None:
     values.reject(below, lambda row: f"{name} is {values.quoted(name, row)}, below its --min of {lowest:g}")
     values.reject(above, lambda row: f"{name} is {values.quoted(name, row)}, above its --max of {highest:g}")
 

@@ -17,9 +17,9 @@ from otcp_dist.tables.partition import MapTasks
 from otcp_dist.tables.table import Table
 from otcp_dist.tables.values import Values
 from otcp_dist.tasks import roles
+from otcp_dist.tasks.features import read_features, select_features, text_among
 from otcp_dist.tasks.layout import Layout
 from otcp_dist.tasks.region_task import RegionTask, check_outputs, read_scores
-from otcp_dist.tasks.features import read_features, select_features, text_among
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,9 @@ class Scores(RegionTask):
     def read(self, values: Values, layout: Layout, group: Keys) -> tuple[RegionCases, Bools]:
         prediction = zeros_view((values.batch.rows, len(layout.names)))
         scores, known = read_scores(values, layout, prediction)
-        return RegionCases(group, scores, prediction, *read_features(values, layout.features, self.text_features)), known
+        return RegionCases(
+            group, scores, prediction, *read_features(values, layout.features, self.text_features)
+        ), known
 
     def read_truth(self, values: Values, layout: Layout, column: str) -> pa.Array:
         raise InputError(

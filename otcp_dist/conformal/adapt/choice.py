@@ -94,7 +94,9 @@ class _Split:
         log_volume += whitening.log_volume + scores.shape[1] * np.log(radii + 1e-6).mean()
         # A trend has too few parameters to flatter its own rows, so all of them can set its threshold.
         has_network = adapter is not None and adapter.network.units > 0
-        thresholds = folds.thresholds_near(distances[self.checked if has_network else self.earlier], self.confidence)
+        thresholds = folds.thresholds_near(
+            distances[self.checked if has_network else self.earlier], self.confidence
+        )
         return _Trial(log_volume, (distances[self.later, None] <= thresholds).mean())
 
     def holds(self, trial: _Trial, plain: _Trial, units: int) -> bool:

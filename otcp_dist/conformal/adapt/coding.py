@@ -61,7 +61,9 @@ def _statistics(keys: Keys, errors: Floats, columns: int) -> KeyTable:
     centre, scale = np.hsplit(scales.table.rows, 2)
     standardised = np.clip(scales.frame(keys).standardise(errors), -3, 3)
     products = standardised[:, 1:] * standardised[:, :-1] / 2
-    correlation = GroupScales.fit(keys, products, True, _MIN_ROWS).table.rows if products.size else centre[:, :0]
+    correlation = (
+        GroupScales.fit(keys, products, True, _MIN_ROWS).table.rows if products.size else centre[:, :0]
+    )
     correlation = correlation[:, : products.shape[1]]
     level = scales.levels.rows
     candidates = np.hstack([level, scale, centre, correlation])

@@ -90,7 +90,9 @@ def _estimates(codes: Ints, errors: Floats, signed: bool) -> tuple[Floats, Float
         deviations = column - centres[codes, k]
         # Only the non-zero rows tell the scale of an output that is mostly exact.
         zeros = np.minimum(np.bincount(codes, deviations == 0).astype(int), counts - 1)
-        caps = _sorted_within(abs(deviations), codes)[starts + zeros + (counts - zeros) * 19 // 20 - (counts - zeros >= 20)]
+        caps = _sorted_within(abs(deviations), codes)[
+            starts + zeros + (counts - zeros) * 19 // 20 - (counts - zeros >= 20)
+        ]
         deviations = np.clip(deviations, -caps[codes], caps[codes])
         scales[:, k] = np.bincount(codes, abs(deviations)) / counts
         if signed:
@@ -103,7 +105,9 @@ def _estimates(codes: Ints, errors: Floats, signed: bool) -> tuple[Floats, Float
 def _sorted_within(values: Floats, codes: Ints) -> Floats:
     """Sort by group, and by value within each."""
     by_value = np.argsort(values)
-    return values[by_value[np.argsort(codes[by_value].astype(np.min_scalar_type(codes.max())), kind="stable")]]
+    return values[
+        by_value[np.argsort(codes[by_value].astype(np.min_scalar_type(codes.max())), kind="stable")]
+    ]
 
 
 def _shrunk(centres: Floats, scales: Floats, noise: Floats, counts: Ints) -> tuple[Floats, Floats]:
@@ -125,7 +129,9 @@ def _towards_mean(estimates: Floats, variances: Floats) -> Floats:
     variances = np.clip(variances, 1e-100, 1e100)
     weights = 1 / variances
     total = weights.sum(axis=0)
-    excess = (weights * (estimates - (weights * estimates).sum(axis=0) / total) ** 2).sum(axis=0) - (len(weights) - 1)
+    excess = (weights * (estimates - (weights * estimates).sum(axis=0) / total) ** 2).sum(axis=0) - (
+        len(weights) - 1
+    )
     between = np.maximum(excess, 0) / np.maximum(total - (weights**2).sum(axis=0) / total, 1e-12 * total)
     mean = np.average(estimates, axis=0, weights=1 / (variances + between))
     pull, limit = (mean - estimates) * variances / (variances + between), _MAX_PULL * np.sqrt(variances)

@@ -112,7 +112,9 @@ class Layers:
     def __init__(self, sizes: list[tuple[int, int]]) -> None:
         ends = np.cumsum([rows * columns for rows, columns in sizes])
         self.flat = np.zeros(ends[-1], np.float32)
-        self.layers = [part.reshape(size) for part, size in zip(np.split(self.flat, ends), sizes, strict=False)]
+        self.layers = [
+            part.reshape(size) for part, size in zip(np.split(self.flat, ends), sizes, strict=False)
+        ]
 
     def forward(self, inputs: Floats) -> list[Floats]:
         """Return the inputs, each hidden layer with a row of ones below it, and the outputs."""

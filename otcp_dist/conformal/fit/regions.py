@@ -7,7 +7,7 @@ from otcp_dist.conformal.adapt import neighbors
 from otcp_dist.conformal.adapt.framing import Framing
 from otcp_dist.conformal.adapt.neighbors import Neighbors
 from otcp_dist.conformal.fit.problem import Problem
-from otcp_dist.conformal.geometry.nested_boxes import Boxed, NestedBoxes
+from otcp_dist.conformal.geometry.nested_boxes import NestedBoxes
 from otcp_dist.conformal.geometry.whitening import Whitening, by_size, spread
 from otcp_dist.conformal.region import Region
 from otcp_dist.conformal.region_cases import RegionCases
@@ -50,7 +50,7 @@ def finish(draft: Draft, names: tuple[str, ...], run: Mapper) -> Region:
     )
     if isinstance(adapter, Neighbors):
         region = replace(region, mean_log_volume=_mean_log_volume(draft.cases.sliced(slice(256)), framing))
-        if shape.method == "otcp" and isinstance(shape.ordering, Boxed):
+        if shape.method == "otcp":
             adapter, shape = adapter.with_transport(problem, shape, adapter.scores, run)
         return replace(region, adapter=adapter, shape=shape)
     frame = draft.cases.frame(framing)
@@ -61,7 +61,7 @@ def finish(draft: Draft, names: tuple[str, ...], run: Mapper) -> Region:
         return region
     standardised = frame.standardise(draft.cases.scores)
     values = shape.values(frame.decorrelate(standardised))
-    centre = standardised[values.argmin()]
+    centre = standardised[values.argmin()].copy()
     boxes = NestedBoxes.enclosing(standardised, values, centre, spread(standardised - centre), False)
     return replace(region, boxes=boxes)
 

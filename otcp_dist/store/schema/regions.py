@@ -52,12 +52,20 @@ RECORDS = (
     _added("key_table", "adapt.group_scales:KeyTable", {"names": "[text]", "rows": "array"}),
     _added("group_scales", "adapt.group_scales:GroupScales", {"table": "key_table"}),
     _added(
-        "coding", "adapt.coding:Coding", {"texts": "[key_table]", "group": "key_table?", "in_group_units": "[int]"}
+        "coding",
+        "adapt.coding:Coding",
+        {"texts": "[key_table]", "group": "key_table?", "in_group_units": "[int]"},
     ),
     _added(
         "affine",
         "adapt.affine:Affine",
-        {"kind": "text", "encoding": "encoding", "trend": "trend", "network": "network", "discount": "discount"},
+        {
+            "kind": "text",
+            "encoding": "encoding",
+            "trend": "trend",
+            "network": "network",
+            "discount": "discount",
+        },
         family="adapter",
     ),
     _added("encoding", "adapt.encoding:Encoding", _arrays("origin", "unit", "knots", "slopes", "gapped")),
