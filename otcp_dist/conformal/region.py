@@ -224,7 +224,7 @@ class Region(Predictor[RegionCases]):
         return Volume.of(float(found.log_size[0]), float(error), self.dimension)
 
     def typical_volume(self) -> Volume:
-        """Return the geometric mean of the volumes that rows like the calibration's get, before any limits."""
+        """Return the geometric mean of the volumes that rows like the calibration's get, before limits."""
         volumes, rows = self.volumes_at(None), self.order_statistics.rows
         log = np.average(volumes.logs, weights=rows) + self.mean_log_volume
         return Volume.of(float(log), float(np.average(volumes.errors, weights=rows)), self.dimension)

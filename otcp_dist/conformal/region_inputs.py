@@ -24,7 +24,8 @@ def cases_of(
     if prediction is not None:
         prediction = as_matrix(prediction, "predictions", region.names, ("", "pred_"))
         lengths["predictions"] = len(require_finite(prediction, "predictions"))
-    numbers, texts = None, {}
+    numbers = None
+    texts: dict[str, Keys] = {}
     if region.adapter is not None:
         numbers, texts = _features(region, features, prediction)
         lengths["features"] = len(numbers)

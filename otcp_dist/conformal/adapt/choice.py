@@ -1,7 +1,7 @@
 """Choose a frame forward in time: it must hold on the later fit rows, when fitted on the earlier ones.
 
-Predictions can stand in for the date. A frame that has learned the past by heart looks small on shuffled rows,
-and then misses the months to come.
+Predictions can stand in for the date. A frame that has learned the past by heart looks small on shuffled
+rows, and then misses the months to come.
 """
 
 import math

@@ -50,7 +50,7 @@ class GroupScales:
         pooled_centre, pooled_scale, _ = _estimates(everyone, errors, signed)
         pooled_scale[pooled_scale == 0] = 1
         names, codes = frequent(keys, min_rows)
-        centre, scale = np.empty((2, 0, errors.shape[1]))
+        centre, scale = pooled_centre[:0], pooled_scale[:0]
         if names:
             codes, errors = codes[codes >= 0], errors[codes >= 0]
             centre, scale = _shrunk(*_estimates(codes, errors, signed), np.bincount(codes)[:, None])

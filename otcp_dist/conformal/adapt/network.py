@@ -5,7 +5,7 @@ It learns what the trend leaves. For a residual `r`, the model is that
     u = exp(-b) * (I + T) @ (inverse(root) @ (r * exp(-a)) - m)
 
 follows a Student-t law, where the centre `m`, the log scales `a` and `b`, and the strictly lower triangle `T`
-are the network's outputs. `a` acts on the outputs as they are, and `b` and `T` on their whitened combinations.
+are the network's outputs. `a` acts on the outputs themselves, `b` and `T` on their whitened combinations.
 """
 
 from dataclasses import dataclass
@@ -136,14 +136,15 @@ class Layers:
 class Likelihood:
     """The Student-t loss of (d, n) residuals, as a function of the network's outputs for them.
 
-    Those are, by rows: `m`, each output's own part of `a`, `b`, the entries of `T`, and a part of `a` that all
-    outputs share.
+    Those are, by rows: `m`, each output's own part of `a`, `b`, the entries of `T`, and a part of `a` that
+    all outputs share.
     """
 
     def __init__(self, residuals: Floats, parts: Parts) -> None:
         self.parts = parts
         self.outputs = outputs = residuals.shape[1]
-        centre, root = np.zeros(outputs), np.eye(outputs)
+        centre: Floats = np.zeros(outputs)
+        root: Floats = np.eye(outputs)
         if parts.signed:
             whitening = by_covariance(residuals.astype(np.float64))
             axes = whitening.invert(np.eye(outputs)) - whitening.centre

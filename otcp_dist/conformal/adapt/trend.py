@@ -60,7 +60,7 @@ class Trend:
         errors = np.clip((errors - start) / unit, -1e20, 1e20)
         residuals = errors - (median - start) / unit
         candidates = _Candidates.of(inputs)
-        scales = np.full_like(errors, 1e-4)
+        scales: Floats = np.full_like(errors, 1e-4)
         coefficients = np.zeros((errors.shape[1], 1 + inputs.shape[1]))
         terms = np.column_stack([np.ones(len(errors)), standardised]) if sloped else np.ones((len(errors), 1))
         for _ in range(_ROUNDS):
@@ -106,7 +106,7 @@ class _Candidates:
         return cls(*map(np.array, zip(*found, strict=True)))
 
     def best(self, log_sizes: Floats) -> PowerLaws:
-        """Regress each output's log size on each candidate. Keep the best, if it is clearly more than noise."""
+        """Regress each output's log size on each candidate. Keep the best, if it is more than noise."""
         log_sizes = log_sizes - log_sizes.mean(axis=0)
         products = self.logs @ log_sizes.astype(np.float32)
         squares = np.einsum("cn,cn->c", self.logs, self.logs)[:, None] + 1e-6

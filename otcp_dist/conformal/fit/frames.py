@@ -81,4 +81,4 @@ def _sorted_by_an_input(rows: FrameRows) -> bool:
 
 
 def _in_runs(keys: Keys) -> bool:
-    return 0 < np.count_nonzero(np.diff(keys.codes)) < len(keys.counts())
+    return 0 < int(np.count_nonzero(np.diff(keys.codes))) < len(keys.counts())
