@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from otcp_dist.arrays import Array, Ints
+from otcp_dist.arrays import Array, Bools, Ints
 from otcp_dist.columnar import Columnar, zeros_view
 
 NO_VALUE = "(missing)"
@@ -74,9 +74,14 @@ class Keys(Columnar):
         """The keys of rows that are not grouped."""
         return cls(("all",), zeros_view((rows,), np.int32))
 
-    def counts(self) -> Counter[str]:
-        """Count the rows of each key that has any."""
-        counts = np.bincount(self.codes, minlength=len(self.names)).tolist()
+    def counts(self, mask: Bools | None = None) -> Counter[str]:
+        """Count the rows, or those of a mask, of each key that has any."""
+        if len(self.names) == 1:
+            counts = [len(self) if mask is None else int(np.count_nonzero(mask))]
+        else:
+            counts = np.bincount(
+                self.codes if mask is None else self.codes[mask], None, len(self.names)
+            ).tolist()
         return Counter({name: count for name, count in zip(self.names, counts, strict=True) if count})
 
     def to_arrow(self) -> pa.Array:

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from scipy.stats import betabinom
 
 from otcp_dist.conformal.thresholds.order_statistics import threshold_position
-from otcp_dist.conformal.thresholds.streaming import select
+from otcp_dist.conformal.thresholds.streaming import select, selection
 
 
 def otcp(*arguments, **options):
@@ -45,10 +45,15 @@ def assert_follows_the_coverage_law(covered, threshold_rows, confidence=0.9):
     assert low <= np.sum(covered) <= high
 
 
+def select_one(scan, *arguments, **options):
+    """Run one search for thresholds. `scan` turns a binning into the histogram of all rows."""
+    return select(lambda binnings: {0: scan(binnings[0])}, [selection(*arguments, **options)])[0]
+
+
 def with_threshold_values(region, values):
     """The region, which has no groups, with its threshold taken from these values."""
     groups = np.zeros(len(values), np.int32)
-    order_statistics = select(
+    found = select_one(
         lambda binning: binning(values, groups), len(values), 1, region.confidence, region.check_rows
     )
-    return region.with_order_statistics(order_statistics)
+    return region.with_order_statistics(found)

@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 import otcp_dist
 from otcp_dist import InputError, SolverError
 from otcp_dist.conformal.thresholds.order_statistics import TOLERANCE
-from otcp_dist.conformal.thresholds.streaming import select
+from tests.helpers import select_one
 from otcp_dist.tasks import reading
 from tests.helpers import assert_follows_the_coverage_law, regression_table, with_threshold_values
 
@@ -80,11 +80,11 @@ def test_more_radii_than_float32_can_count_give_the_exact_order_statistic():
     radii = (np.arange(rows, dtype=np.uint32) + np.float32(0.01).view(np.uint32)).view(np.float32)
     parts = np.split(radii, [1, 8, 3_000_000, 3_000_000, 9_000_001, 2**24])
 
-    def scan(sieve):
-        first, *others = (sieve(part, np.zeros(len(part), np.int32)) for part in parts)
+    def scan(binning):
+        first, *others = (binning(part, np.zeros(len(part), np.int32)) for part in parts)
         return sum(others, first)
 
-    order_statistics = select(scan, rows, 1, 0.9, lambda order_statistics: None)
+    order_statistics = select_one(scan, rows, 1, 0.9, lambda order_statistics: None)
     assert order_statistics.values[order_statistics.places_at(0.9)[0]] == radii[-(-(rows + 1) * 9 // 10) - 1]
 
 

@@ -54,6 +54,7 @@ def test_regions_are_nested_bounded_and_agree_with_p_values(scores, method, smoo
 @given(score_matrices(), st.sampled_from(LEVELS))
 def test_a_region_covers_its_share_of_its_own_threshold_rows(scores, level):
     fit, held_out = scores[:50], scores[50:]
+    region = fit_region(fit, smoothing=0.1, grid_size=32)
     region = with_threshold_values(region, region.values(RegionCases.of_scores(held_out)))
     assert region.contains(held_out, level).sum() >= math.ceil((len(held_out) + 1) * Fraction(str(level)))
 

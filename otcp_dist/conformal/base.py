@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Generic, Self
@@ -16,7 +16,7 @@ from otcp_dist.columnar import Columnar, zeros_view
 from otcp_dist.conformal.inputs import as_keys
 from otcp_dist.conformal.thresholds.groups import Groups
 from otcp_dist.conformal.thresholds.order_statistics import OrderStatistics, rows_needed
-from otcp_dist.conformal.thresholds.streaming import Binning, Histogram, select
+from otcp_dist.conformal.thresholds.streaming import Binning, Histogram, select, selection
 from otcp_dist.errors import InputError
 from otcp_dist.keys import Keys
 from otcp_dist.lazy import lazy
@@ -47,8 +47,10 @@ class ThresholdRows(Generic[CasesT]):
     at_most: int
     add_up: Callable[[Callable[[CasesT], Any]], Any]
     """Apply a function, which must pickle, to each batch, and add the results. None if there is no row."""
-    fit_cases: CasesT | None = None
-    """Fit rows. They tell where to look first, which saves a pass and cannot change a threshold."""
+    typical: CasesT | None = None
+    """Rows like them. They tell where to look first, which saves a pass and cannot change a threshold."""
+    blocks: int | None = None
+    """How many blocks they lie in, if the user has named the blocks."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -78,16 +80,23 @@ class Predictor(ABC, Generic[CasesT]):
     def values(self, cases: CasesT) -> Floats:
         return self.assess(cases).value
 
+    def threshold_values(self, cases: CasesT) -> tuple[Floats, Ints, Ints | None]:
+        """Return what threshold rows add to the order statistics: values, their groups, and any weights."""
+        assessment = self.assess(cases)
+        return assessment.value, assessment.group, None
+
+    @property
+    def row_weight(self) -> int:
+        """What the weights of one row's `threshold_values` add up to."""
+        return 1
+
     def calibrated(self, rows: ThresholdRows[CasesT]) -> Self:
         """Return this predictor with its thresholds taken from rows that it has never seen."""
-        blank = self.with_order_statistics(OrderStatistics.empty())
+        return calibrated_together([self], rows)[0]
 
-        def scan(binning: Binning) -> Histogram:
-            return rows.add_up(partial(_histogram, blank, binning)) or binning.nothing()
-
-        alike = None if rows.fit_cases is None else partial(blank.values, rows.fit_cases)
-        found = select(scan, rows.at_most, len(self.groups.names), self.confidence, self.check_rows, alike)
-        return self.with_order_statistics(found)
+    def regrouped(self, own: Collection[str]) -> Self:
+        """Give these groups a threshold each. The result has none until it is calibrated again."""
+        return replace(self.with_order_statistics(OrderStatistics.empty()), groups=Groups.named(own))
 
     def measured(self, confidence: float | None = None) -> Self:
         """Return this at another default level, with whatever sizes cost much to find worked out."""
@@ -106,13 +115,14 @@ class Predictor(ABC, Generic[CasesT]):
 
     @property
     def threshold_rows(self) -> int:
-        return int(self.order_statistics.rows.sum())
+        rows = self.order_statistics.rows
+        return int(rows[:-1].sum() if self.order_statistics.pooled else rows.sum())
 
     @property
     def max_confidence(self) -> float:
         """The highest level, to six places, that every group has enough threshold rows for."""
-        rows = int(self.order_statistics.rows.min())
-        return rows * 10**6 // (rows + 1) / 10**6
+        units = self.order_statistics.fewest_units
+        return units * 10**6 // (units + 1) / 10**6
 
     def thresholds(self, confidence: float | None = None) -> Floats:
         """Return each group's threshold."""
@@ -124,14 +134,18 @@ class Predictor(ABC, Generic[CasesT]):
     def check_rows(self, order_statistics: OrderStatistics, confidence: float | None = None) -> None:
         """Refuse a level that some group has too few threshold rows for."""
         confidence = confidence or self.confidence
-        thinnest = int(order_statistics.rows.argmin())
-        rows, needed = order_statistics.rows[thinnest], rows_needed(confidence)
-        if rows < needed:
-            who = f'group "{self.groups.names[thinnest]}" has' if self.groups.grouped else "there are"
-            raise InputError(
-                f"Confidence {confidence} needs {needed:,} threshold rows; {who} {rows:,}. "
-                "Lower --confidence or calibrate on more rows."
-            )
+        units, needed = order_statistics.fewest_units, rows_needed(confidence)
+        if units >= needed:
+            return
+        what, who = "rows", "there are"
+        if units == order_statistics.blocks:
+            what = "blocks"
+        elif self.groups.grouped:
+            who = f'group "{self.groups.names[order_statistics.units.argmin()]}" has'
+        raise InputError(
+            f"Confidence {confidence} needs {needed:,} threshold {what}; {who} {units:,}. "
+            f"Lower --confidence or calibrate on more {what}."
+        )
 
     def _checked(self, confidence: float | None) -> float:
         if confidence is None:
@@ -223,6 +237,43 @@ def by_group(table: Floats, groups: Ints) -> Floats:
     return table if len(table) == 1 else np.asarray(table[groups])
 
 
-def _histogram(predictor: Predictor[CasesT], binning: Binning, cases: CasesT) -> Histogram:
-    assessment = predictor.assess(cases)
-    return binning(assessment.value, assessment.group)
+PredictorT = TypeVar("PredictorT", bound=Predictor[Any])
+
+
+def calibrated_together(predictors: Sequence[PredictorT], rows: ThresholdRows[Any]) -> list[PredictorT]:
+    """Give several predictors their thresholds from the same passes over the rows."""
+    blanks, searches = [], []
+    for predictor in predictors:
+        nothing = replace(OrderStatistics.empty(), row_weight=predictor.row_weight, blocks=rows.blocks)
+        blank = predictor.with_order_statistics(nothing)
+        blanks.append(blank)
+        searches.append(
+            selection(
+                rows.at_most,
+                len(blank.groups.names),
+                blank.confidence,
+                blank.check_rows,
+                alike=None if rows.typical is None else partial(blank.values, rows.typical),
+                like=nothing,
+                may_pool_last=blank.groups.has_other,
+            )
+        )
+
+    def scan(binnings: dict[int, Binning]) -> dict[int, Histogram]:
+        summed = rows.add_up(partial(_Histograms.of, blanks, dict(binnings)))
+        return summed.each if summed else {index: binning.nothing() for index, binning in binnings.items()}
+
+    found = select(scan, searches)
+    return [each.with_order_statistics(own) for each, own in zip(predictors, found, strict=True)]
+
+
+@dataclass(frozen=True)
+class _Histograms:
+    each: dict[int, Histogram]
+
+    @classmethod
+    def of(cls, predictors: Sequence[Predictor[Any]], binnings: dict[int, Binning], cases: Cases) -> Self:
+        return cls({at: binning(*predictors[at].threshold_values(cases)) for at, binning in binnings.items()})
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)({at: mine + other.each[at] for at, mine in self.each.items()})

@@ -4,8 +4,9 @@ import time
 from functools import partial
 
 from otcp_dist.arrays import Bools
+from otcp_dist.jobs.calibrate.blocks import Blocks
 from otcp_dist.jobs.calibrate.job import build
-from otcp_dist.jobs.calibrate.split import Blocks, Split
+from otcp_dist.jobs.calibrate.split import Split
 from otcp_dist.monitoring.coverage import Coverage
 from otcp_dist.runtime.hashing import LAST_HASH
 from otcp_dist.runtime.pool import Pool
@@ -22,7 +23,7 @@ def run(job: CompareJob, session: Session) -> Result:
     seed = job.seed ^ 0x5EED  # The halves must not follow the split that each calibration makes.
     halves = Split(seed, Blocks.find(source, seed, session.pool), LAST_HASH // 2)
     first, second = source.where(partial(_in_first_half, halves)), source.where(halves.is_threshold)
-    names = [*source.layout.task.methods, "auto"]
+    names = [name for name in (*source.layout.task.methods, "auto") if name != "published"]
     # The first fit in a process also pays for imports, which are no method's cost.
     session.stage("warm up", build, first, FitSettings.of(job, method="otcp"), Session(session.pool))
     found = [

@@ -6,12 +6,16 @@ from otcp_dist.settings.labels import LabelColumns
 from otcp_dist.settings.reading import ReadingSettings
 from otcp_dist.settings.regression import AdaptColumns, RegressionColumns
 
+NO_TIME = "none"
+
 
 class ColumnSettings(ReadingSettings, LabelColumns, RegressionColumns):
     """The columns of any table. Names and globs are matched whatever their case and spacing."""
 
     id: str | None = Field(None, description="The row identifier (default: id, or else the row's position).")
-    time: str | None = Field(None, description="The column that holds each row's time.")
+    time: str | None = Field(
+        None, description="The column that holds each row's time (default: time, if it is readable), or none."
+    )
     model_version: str | None = Field(None, description="The column that says which model predicted the row.")
 
 

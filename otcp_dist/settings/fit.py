@@ -1,5 +1,6 @@
 """How a region is fitted."""
 
+import math
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -8,11 +9,14 @@ from otcp_dist.settings.base import Confidence
 from otcp_dist.settings.labels import LabelFit
 from otcp_dist.settings.regression import RegionFit
 
-Method = Literal["otcp", "density", "ellipsoid", "box", "lac", "aps", "auto"]
+Method = Literal["otcp", "density", "ellipsoid", "box", "published", "lac", "aps", "margin", "auto"]
 
 MIN_FIT_ROWS = 8
 MAX_SOLVE_CELLS = 2**26
 """The largest cost matrix. An exact solve of that size needs about 4 GB."""
+PUBLISHED_FIT_ROWS = 4096
+"""Method `published` solves one dense problem. At this size, that needs about 1 GB."""
+MAX_PUBLISHED_FIT_ROWS = math.isqrt(MAX_SOLVE_CELLS)
 
 
 class FitSettings(LabelFit, RegionFit):
@@ -44,5 +48,21 @@ class FitSettings(LabelFit, RegionFit):
             raise ValueError(
                 f"A chunk of {self.rows_per_chunk:,} rows on {self.grid_size:,} grid points is too large. "
                 f"Keep --chunk-rows times --grid-size at most {MAX_SOLVE_CELLS:,}"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _published_is_as_published(self) -> Self:
+        if self.method != "published":
+            return self
+        if self.solver != "exact" or self.smoothing not in ("auto", 0) or self.grid_size or self.chunk_rows:
+            raise ValueError(
+                "Method published is one exact solve with the hard map. "
+                "Leave out --solver, --smoothing, --grid-size and --chunk-rows"
+            )
+        if self.fit_rows == "all" or (self.fit_rows or 0) > MAX_PUBLISHED_FIT_ROWS:
+            raise ValueError(
+                "Method published solves one dense problem. "
+                f"Keep --fit-rows at most {MAX_PUBLISHED_FIT_ROWS:,}"
             )
         return self

@@ -1,20 +1,22 @@
 """What a task must say of itself, so that no job needs to know which task it runs."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, ParamSpec, Protocol, TypeVar
 
 import pyarrow as pa
 
-from otcp_dist.arrays import Array, Bools, Floats
+from otcp_dist.arrays import Array, Bools, Floats, Ints
 from otcp_dist.conformal.base import CasesT, Predictor
 from otcp_dist.conformal.fit.solving import TransportFacts
-from otcp_dist.conformal.thresholds.groups import Groups
+from otcp_dist.conformal.thresholds.groups import Groups, fit_rows_allowed
 from otcp_dist.errors import InputError
 from otcp_dist.keys import Keys
 from otcp_dist.settings.columns import CalibrationColumns, ColumnSettings
 from otcp_dist.settings.fit import FitSettings
+from otcp_dist.tables import times
 from otcp_dist.tables.model import Model
 from otcp_dist.tables.names import Columns
 from otcp_dist.tables.partition import MapTasks
@@ -22,7 +24,10 @@ from otcp_dist.tables.table import Table
 from otcp_dist.tables.values import Values
 from otcp_dist.tasks import roles
 from otcp_dist.tasks.layout import Layout
+from otcp_dist.tasks.plan import Plan, Workers
+from otcp_dist.tasks.reading import read_rows
 from otcp_dist.tasks.rows import Rows
+from otcp_dist.tasks.scored import row_by_row
 
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
@@ -56,7 +61,9 @@ class FitRows(Generic[CasesT]):
     rest: Callable[[], Iterator[Rows[CasesT]]]
     """Yields the fit rows beyond `rows`, at one pass over the table for each batch."""
     groups: Groups
-    """The groups that will have a threshold of their own."""
+    """The groups that have enough rows for a threshold of their own."""
+    threshold_rows: Counter[str]
+    """How many threshold rows each group has, thin ones too. It says nothing of their values."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +90,8 @@ class Task(ABC, Generic[CasesT]):
     """Whether `signed_errors` lie between -1 and 1."""
     calibrator: ClassVar[str] = "otcp_dist.jobs.calibrate.by_rows"
     """The module whose `build`, `fit` and `renew` split its rows and run its passes."""
+    cases_are: ClassVar[str] = "rows"
+    """What results call its cases."""
 
     # Finding its columns
 
@@ -113,6 +122,21 @@ class Task(ABC, Generic[CasesT]):
 
     # Reading rows
 
+    def plan(self, table: Table, layout: Layout, workers: Workers) -> Plan:
+        """Divide a table into parts that each hold whole cases."""
+        return Plan(table, layout, table.partitions)
+
+    def batches(self, part: Any, layout: Layout) -> Iterator[Rows[CasesT]]:
+        """Stream one of the plan's parts."""
+        return read_rows(part, layout)
+
+    def read_times(self, values: Values, column: str) -> Ints:
+        return times.read_times(values, column)
+
+    def label_keys(self, layout: Layout) -> tuple[str, ...]:
+        """The columns by which late true values find their rows. With none, the id does."""
+        return ()
+
     def columns_read(self, layout: Layout) -> tuple[str | None, ...]:
         """The columns that `read` uses."""
         inputs = layout.model.features if layout.model else layout.predictions
@@ -140,6 +164,16 @@ class Task(ABC, Generic[CasesT]):
                 f"--method {settings.method} is not for {self.name}. Choose from {', '.join(allowed)}."
             )
 
+    def fits_nothing(self, settings: FitSettings) -> bool:
+        """Whether every row can be a threshold row. `fit` then gets no rows."""
+        return False
+
+    def fit_rows_allowed(self, counts: Ints, settings: FitSettings) -> Ints:
+        """Return the most fit rows to take from groups of these sizes, unless blocks decide that."""
+        if isinstance(settings.fit_rows, int):
+            return fit_rows_allowed(counts, settings.confidence, share=1.0)
+        return fit_rows_allowed(counts, settings.confidence)
+
     @abstractmethod
     def fit(
         self, fit_rows: FitRows[CasesT], layout: Layout, settings: FitSettings, stages: Stages
@@ -149,6 +183,18 @@ class Task(ABC, Generic[CasesT]):
 
     def describe(self, predictor: Any) -> dict[str, Any]:
         """Return what `calibrate` reports of a predictor, beyond the facts that every version has."""
+        return {}
+
+    def scored_columns(self, rows: Rows[CasesT], layout: Layout, assessment: Any) -> dict[str, pa.Array]:
+        """Return what `score` writes, but for the version and its level."""
+        return row_by_row(rows, layout, assessment)
+
+    def sums(self, assessment: Any) -> dict[str, Array]:
+        """Return further sums over some rows, pending or not, for `figures`."""
+        return {}
+
+    def figures(self, sums: dict[str, Array]) -> dict[str, Any]:
+        """Return what `score` and `evaluate` report of those sums. Lines under "by" join the breakdowns."""
         return {}
 
     @abstractmethod

@@ -39,6 +39,8 @@ class Layout:
     model: Model | None = field(default=None, compare=False)
     extra: tuple[str, ...] = field(default=(), compare=False)
     skip_invalid: bool = field(default=False, compare=False)
+    time_is_unnamed: bool = field(default=False, compare=False)
+    """`time` was found by its name, and not asked for."""
 
     @property
     def has_truth(self) -> bool:

@@ -1,20 +1,26 @@
-"""Which groups get a threshold of their own."""
+"""Which groups get a threshold of their own, and how many of each group's rows may be fitted on.
 
-from collections.abc import Iterable, Mapping
+This is Mondrian conformal prediction (Vovk, Gammerman and Shafer). Both choices go by how many rows each
+group has, and never by a score.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from otcp_dist.arrays import Ints
-from otcp_dist.errors import InputError
+from otcp_dist.conformal.thresholds.order_statistics import rows_needed, threshold_position
 from otcp_dist.keys import Keys
+from otcp_dist.lazy import lazy
+from otcp_dist.settings.fit import MIN_FIT_ROWS
 
 OTHER = "other"
 MAX_GROUPS = 100_000
 
-_RISK = 1e-3
-"""The accepted chance that some group turns out to have too few threshold rows."""
+_MANY_ROWS = 128
+"""With this many rows, the threshold's position rounds up by too little to matter."""
 
 
 @dataclass(frozen=True)
@@ -23,10 +29,28 @@ class Groups:
     """Last comes "other", if thin and unseen groups may occur."""
     grouped: bool = False
 
+    @classmethod
+    def named(cls, own: Collection[str]) -> Self:
+        """Give these groups a threshold each, and all others one to share."""
+        return cls((*sorted(set(own) - {OTHER}), OTHER), True)
+
+    @classmethod
+    def choose(cls, large: Collection[str], threshold_rows: Mapping[str, int], confidence: float) -> Self:
+        """Give each large group a threshold. If the others are too few for theirs, the smallest join them."""
+        own = sorted(set(large) - {OTHER}, key=lambda name: (-threshold_rows[name], name))
+        left = sum(threshold_rows.values()) - sum(threshold_rows[name] for name in own)
+        while own and 0 < left < rows_for_own_threshold(confidence):
+            left += threshold_rows[own.pop()]
+        return cls.named(own)
+
+    @property
+    def has_other(self) -> bool:
+        return self.grouped and self.names[-1] == OTHER
+
     def codes(self, names: Iterable[str | None]) -> Ints:
         """Return each name's place in `names`. Those with no place of their own go to "other"."""
-        places: dict[str | None, int] = {name: place for place, name in enumerate(self.names)}
-        return np.array([places.get(name, len(self.names) - 1) for name in names], np.int32)
+        last = len(self.names) - 1
+        return np.array([self._places.get(name, last) for name in names], np.int32)
 
     def of_rows(self, keys: Keys) -> Ints:
         """Return each row's place in `names`."""
@@ -34,25 +58,53 @@ class Groups:
             return np.zeros(len(keys), np.int32)
         return self.codes(keys.names)[keys.codes]
 
-    @classmethod
-    def fit(cls, counts: Mapping[str, int], threshold_rows: int, needed: int, possible: int | None) -> Self:
-        """Decide from the fit rows' counts alone. `possible` is how many groups there are, if known."""
-        from scipy.stats import nbinom
+    @lazy
+    def _places(self) -> dict[str | None, int]:
+        return {name: place for place, name in enumerate(self.names)}
 
-        if len(counts) > MAX_GROUPS:
-            raise InputError(f"--group has over {MAX_GROUPS:,} different values. Group by a coarser column.")
-        total = sum(counts.values())
-        named = sorted((-count, name) for name, count in counts.items() if name not in (None, OTHER))
-        sizes = -np.array([count for count, _ in named], np.int64)
 
-        def risk(fit_rows: Ints) -> Ints:
-            chance: Ints = nbinom.cdf(needed - 1, fit_rows + 1e-9, total / (total + threshold_rows))
-            return chance
+def rows_for_own_threshold(confidence: float) -> int:
+    """With the fewest rows that will do, a threshold is the very largest value. With these it is the second.
 
-        own = int(np.searchsorted(risk(sizes).cumsum(), _RISK, "right"))
-        if own == possible:
-            return cls(tuple(sorted(str(name) for name in counts)), True)
-        # The smallest groups join "other" until it is large enough too.
-        left = total - np.append(0, sizes.cumsum())[: own + 1]
-        own = max(int((risk(left) <= _RISK).sum()) - 1, 0)
-        return cls((*sorted(str(name) for _, name in named[:own]), OTHER), True)
+    >>> rows_for_own_threshold(0.9)
+    19
+    """
+    return 2 * rows_needed(confidence) + 1
+
+
+def fit_rows_allowed(counts: Ints, confidence: float, share: float = 0.5) -> Ints:
+    """Return how many of each group's rows may be fit rows, so that no threshold can fall short.
+
+    `share` is the most of a group that is taken.
+
+    >>> fit_rows_allowed(np.array([1000, 36, 30, 5]), 0.9).tolist()
+    [500, 17, 11, 0]
+    """
+    needed, enough = rows_needed(confidence), rows_for_own_threshold(confidence)
+    if len(counts) == 1 and share == 0.5:
+        return np.array([_fit_rows_of_one_group(int(counts[0]), confidence)])
+    thin, wanted = counts < enough, (counts * share).astype(np.int64)
+    # Thin groups share a threshold. They can spare rows only if that still has enough.
+    thin_can_spare = (counts - wanted)[thin].sum() >= enough
+    allowed = np.where(thin, wanted * thin_can_spare, np.minimum(wanted, counts - enough))
+    if len(counts) == 1 or allowed.sum() < max(wanted.sum() // 2, MIN_FIT_ROWS):
+        # No group has rows to spare, so each keeps only the threshold rows that it must have.
+        allowed = np.where(thin, allowed, np.minimum(wanted, counts - needed))
+    if allowed.sum() < MIN_FIT_ROWS:
+        # The rows are too few for any group to stand alone, so they are split as one.
+        spare = max(int(counts.sum()) - needed, 0)
+        allowed = np.diff(np.minimum(counts.cumsum(), min(spare, max(wanted.sum(), MIN_FIT_ROWS))), prepend=0)
+    return np.asarray(allowed, np.int64)
+
+
+def _fit_rows_of_one_group(rows: int, confidence: float) -> int:
+    """Half of the rows. Of few, take the split whose threshold overshoots the level least.
+
+    At 0.9, 15 threshold rows cover 0.94, and 19 cover 0.90.
+    """
+    needed = rows_needed(confidence)
+    fewest = max(rows - rows // 2, needed)
+    most = rows - max(MIN_FIT_ROWS, rows // 4)
+    if rows >= _MANY_ROWS or most < fewest:
+        return max(min(max(rows - fewest, MIN_FIT_ROWS), rows - needed), 0)
+    return rows - min(range(most, fewest - 1, -1), key=lambda n: threshold_position(n, confidence) / (n + 1))

@@ -6,18 +6,20 @@ another pass summarises that bin alone, more finely. A good guess at the thresho
 near the guess are not binned.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 
 from otcp_dist.arrays import Array, Floats, Ints
-from otcp_dist.conformal.thresholds.order_statistics import OrderStatistics
+from otcp_dist.conformal.thresholds.order_statistics import OrderStatistics, rows_needed
 
 _ONE_PASS_ROWS = 2**21
+"""Up to this many values are all kept, in 32 MB."""
 _NOWHERE = (0, -1)
 _WIDEST_FOCUS = 2**20
+"""The most keys that get a bin each: an eighth of an octave of float32."""
 
 
 @dataclass(frozen=True)
@@ -53,19 +55,29 @@ class Histogram:
         last = np.flatnonzero(ends[: len(keys)])
         return cls(keys[last], np.diff(totals[last], prepend=0), shift, budget, focus)
 
-    def settles(self, order_statistics: OrderStatistics, confidence: float) -> bool:
+    def settles(self, found: OrderStatistics, confidence: float) -> bool:
         """Whether every group's threshold is the largest key of a bin, or in a bin of equal keys."""
-        chosen = order_statistics.places_at(confidence)
-        in_focus = (self.focus[0] <= self.keys[chosen]) & (self.keys[chosen] <= self.focus[1])
-        return self.shift == 0 or bool(
-            (in_focus | (order_statistics.counts[chosen] == order_statistics.targets(confidence))).all()
-        )
+        if self.shift == 0:
+            return True
+        places = found.places_at(confidence)
+        in_focus = (self.focus[0] <= self.keys[places]) & (self.keys[places] <= self.focus[1])
+        return bool((in_focus | (found.counts[places] == found.targets(confidence))).all())
 
-    def order_statistics(self, groups: int) -> OrderStatistics:
+    def first_groups(self, groups: int) -> Self:
+        end = np.searchsorted(self.keys >> 32, groups)
+        return replace(self, keys=self.keys[:end], counts=self.counts[:end])
+
+    def refined(self, places: Ints, finer: Self) -> Self:
+        """Put finer bins in place of those at these places."""
+        others = np.delete(self.keys, places)
+        gaps = np.searchsorted(others, finer.keys)
+        counts = np.insert(np.delete(self.counts, places), gaps, finer.counts)
+        return type(self)(np.insert(others, gaps, finer.keys), counts, finer.shift, self.budget)
+
+    def order_statistics(self, groups: int, like: OrderStatistics) -> OrderStatistics:
         values = (self.keys & 0xFFFF_FFFF).astype(np.uint32).view(np.float32)
-        return OrderStatistics(
-            values, self.counts.cumsum(), np.searchsorted(self.keys >> 32, np.arange(groups + 1))
-        )
+        starts = np.searchsorted(self.keys >> 32, np.arange(groups + 1))
+        return replace(like, values=values, counts=self.counts.cumsum(), starts=starts)
 
 
 @dataclass(frozen=True)
@@ -73,19 +85,27 @@ class Binning:
     """What one pass keeps."""
 
     budget: int
-    windows: tuple[Ints, Ints] | None = None
-    """For each group, the keys above the first and up to the second."""
+    """About the most bins."""
+    ranges: tuple[Ints, Ints] | None = None
+    """For each group, only the keys above the first and up to the second."""
     focus: tuple[int, int] = _NOWHERE
 
-    def __call__(self, values: Floats, groups: Ints) -> Histogram:
+    def __call__(self, values: Floats, groups: Ints, weights: Ints | None = None) -> Histogram:
+        """Count some values. Without `weights`, each counts once."""
         # Floats that are not negative sort as their bits do. The cap keeps a threshold finite.
         keys = abs(np.minimum(values, np.float32(1e30))).view(np.int32)
         if groups.any():  # Without groups, the shorter keys sort twice as fast.
             keys = keys | (groups.astype(np.int64) << 32)
-        if self.windows is not None:
-            keys = keys[(keys > self.windows[0][groups]) & (keys <= self.windows[1][groups])]
-        keys.sort()
-        histogram = Histogram.binned(keys, np.arange(1, len(keys) + 1), 0, self.budget, self.focus)
+        if self.ranges is not None:
+            inside = (keys > self.ranges[0][groups]) & (keys <= self.ranges[1][groups])
+            keys, weights = keys[inside], None if weights is None else weights[inside]
+        if weights is None:
+            keys.sort()
+            totals = np.arange(1, len(keys) + 1)
+        else:
+            order = np.argsort(keys)
+            keys, totals = keys[order], weights[order].cumsum(dtype=np.int64)
+        histogram = Histogram.binned(keys, totals, 0, self.budget, self.focus)
         return replace(histogram, keys=histogram.keys.astype(np.int64))
 
     def nothing(self) -> Histogram:
@@ -93,36 +113,70 @@ class Binning:
         return self(np.empty(0, np.float32), np.empty(0, np.int32))
 
 
+Selection: TypeAlias = Generator[Binning, Histogram, OrderStatistics]
+"""A search for thresholds. It yields what a pass should keep, and is sent that pass's histogram."""
+
+
 def select(
-    scan: Callable[[Binning], Histogram],
+    scan: Callable[[dict[int, Binning]], dict[int, Histogram]], selections: Sequence[Selection]
+) -> list[OrderStatistics]:
+    """Run several searches on the same passes over the threshold rows.
+
+    `scan` gets a binning for each search that is not yet done, and sums each one's histograms over all rows.
+    """
+    binnings = {index: next(selection) for index, selection in enumerate(selections)}
+    found: dict[int, OrderStatistics] = {}
+    while binnings:
+        for index, histogram in scan(binnings).items():
+            try:
+                binnings[index] = selections[index].send(histogram)
+            except StopIteration as done:
+                found[index] = done.value
+                del binnings[index]
+    return [found[index] for index in range(len(selections))]
+
+
+def selection(
     rows: int,
     groups: int,
     confidence: float,
     check: Callable[[OrderStatistics], None],
     alike: Callable[[], Floats] | None = None,
-) -> OrderStatistics:
-    """Return order statistics with each group's exact threshold.
+    *,
+    like: OrderStatistics | None = None,
+    may_pool_last: bool = False,
+) -> Selection:
+    """Search for each group's exact threshold, among at most `rows` threshold rows.
 
-    `scan` sums a binning's histograms over all threshold rows, of which there are at most `rows`.
     `check` must raise if a group has too few rows for the level.
     `alike` gives values much like the threshold rows'. They change how long this takes, not the thresholds.
+    `like` says what a row weighs, and how many blocks there are.
+    With `may_pool_last`, a last group that has too few rows takes those of all others together.
     """
+    like = like or OrderStatistics.empty()
     budget = _ONE_PASS_ROWS if rows <= _ONE_PASS_ROWS else max(2**14, 128 * groups)
-    guess = groups == 1 and rows > _ONE_PASS_ROWS
-    histogram = scan(Binning(budget, focus=_focus(alike(), confidence) if alike and guess else _NOWHERE))
-    order_statistics = histogram.order_statistics(groups)
-    check(order_statistics)
-    while not histogram.settles(order_statistics, confidence):
-        chosen = order_statistics.places_at(confidence)
-        finer = scan(Binning(budget, (np.append(-1, histogram.keys)[chosen], histogram.keys[chosen])))
-        places = np.searchsorted(others := np.delete(histogram.keys, chosen), finer.keys)
-        counts = np.insert(np.delete(histogram.counts, chosen), places, finer.counts)
-        histogram = Histogram(np.insert(others, places, finer.keys), counts, finer.shift, budget)
-        order_statistics = histogram.order_statistics(groups)
-    return order_statistics.thinned(confidence)
+    focus = _NOWHERE
+    if alike and groups == 1 and rows > _ONE_PASS_ROWS:
+        focus = _focus(alike(), confidence)
+    histogram = yield Binning(budget, focus=focus)
+    found = histogram.order_statistics(groups, like)
+    pool = may_pool_last and groups > 1 and found.rows[-1] < rows_needed(confidence)
+    if pool:
+        histogram = histogram.first_groups(groups - 1)
+        found = histogram.order_statistics(groups - 1, like)
+    check(found)
+    while not histogram.settles(found, confidence):
+        places = found.places_at(confidence)
+        above, up_to = np.append(-1, histogram.keys)[places], histogram.keys[places]
+        # One more range, an empty one, is for a last group that was left out.
+        finer = yield Binning(budget, (np.append(above, 0), np.append(up_to, 0)))
+        histogram = histogram.refined(places, finer)
+        found = histogram.order_statistics(len(places), like)
+    return (found.with_pooled_group() if pool else found).thinned(confidence)
 
 
 def _focus(values: Floats, confidence: float) -> tuple[int, int]:
+    """Return the keys within five standard errors of where these values put the threshold."""
     margin = 5 * np.sqrt(confidence * (1 - confidence) / len(values))
     levels = np.clip([confidence - margin, confidence, confidence + margin], 0, 1)
     low, middle, high = np.quantile(values, levels, method="nearest").view(np.int32).tolist()

@@ -1,16 +1,20 @@
 """The split conformal recipe: draw the fit rows, fit on them, and take thresholds from the others."""
 
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from otcp_dist.conformal.base import ThresholdRows
-from otcp_dist.conformal.thresholds.groups import Groups
+from otcp_dist.conformal.thresholds.groups import Groups, rows_for_own_threshold
 from otcp_dist.conformal.thresholds.order_statistics import rows_needed
 from otcp_dist.jobs.calibrate import facts
-from otcp_dist.jobs.calibrate.fit_rows import Sample, draw
-from otcp_dist.jobs.calibrate.split import Blocks, Split
-from otcp_dist.runtime.pool import Pool
+from otcp_dist.jobs.calibrate.blocks import Blocks
+from otcp_dist.jobs.calibrate.fit_rows import Draw, draw, draw_all
+from otcp_dist.jobs.calibrate.split import Split
 from otcp_dist.runtime.session import Session
 from otcp_dist.runtime.source import Source
 from otcp_dist.settings.fit import FitSettings
@@ -20,47 +24,73 @@ from otcp_dist.tasks.rows import Rows
 
 
 def build(source: Source, settings: FitSettings, session: Session) -> Calibration:
-    pool, layout = session.pool, source.layout
-    sample = session.stage("sample", draw, source, settings, pool)
-    groups = _groups(source, sample, settings)
-    fit_rows = FitRows(sample.for_shape, sample.rows, partial(sample.rest, source, pool), groups)
-    fitted = layout.task.fit(fit_rows, layout, settings, session)
-    threshold_rows = ThresholdRows(
-        source.rows, partial(_add_up, source, sample.split, pool), sample.rows.cases
-    )
-    predictor = session.stage("threshold", fitted.predictor.calibrated, threshold_rows)
-    details = facts.details_of(layout, fit_rows.rows.cases, settings)
-    return Calibration(predictor, layout, facts.of_build(predictor, fitted, sample), details)
+    drawn = session.stage("sample", draw, source, settings, session.pool)
+    fitted = _fit(source, drawn, settings, session)
+    calibration = _with_thresholds(fitted, source, drawn.split, drawn.typical.cases, session)
+    counts, threshold_rows = drawn.counts, calibration.facts.rows_threshold
+    rows_fit = drawn.fit_rows if drawn.split.blocks else counts.known.total() - threshold_rows
+    return calibration.with_facts(rows=counts.rows, rows_fit=rows_fit)
+
+
+def fit(source: Source, settings: FitSettings, session: Session) -> Calibration:
+    return _fit(source, session.stage("sample", draw_all, source, settings, session.pool), settings, session)
 
 
 def renew(calibration: Calibration, source: Source, session: Session) -> Calibration:
-    threshold_rows: ThresholdRows[Any] = ThresholdRows(
-        source.rows, partial(_add_up, source, None, session.pool)
-    )
-    predictor = session.stage("threshold", calibration.predictor.calibrated, threshold_rows)
-    renewed = facts.of_renewal(calibration.facts, predictor, Blocks.find(source, 0, session.pool))
-    return Calibration(predictor, calibration.layout, renewed, calibration.details)
+    blocks = Blocks.find(source, 0, session.pool)
+    split = Split(0, blocks and blocks.all_on_one_side(fit=False), cutoff=0)
+    return _with_thresholds(calibration, source, split, None, session).with_facts(pending=0)
 
 
-def _groups(source: Source, sample: Sample, settings: FitSettings) -> Groups:
-    layout, needed = source.layout, rows_needed(settings.confidence)
-    if not layout.grouped:
-        return Groups()
-    if sample.split.blocks:
-        # A block lands on one side whole, so a group needs several, however many rows each of them has.
-        rows = sample.few_from_each_block(2 + needed // 8)
-        threshold_rows = len(rows)
+def _fit(source: Source, drawn: Draw, settings: FitSettings, session: Session) -> Calibration:
+    layout = source.layout
+    groups = _choose_groups(drawn, settings.confidence) if layout.grouped else Groups()
+    rest = partial(drawn.rest, source, session.pool)
+    fit_rows = FitRows(drawn.for_shape, drawn.rows, rest, groups, drawn.threshold_rows)
+    fitted = layout.task.fit(fit_rows, layout, settings, session)
+    details = facts.details_of(layout, drawn.typical.cases, settings)
+    # A time column that nobody named need not be there, or be readable, in later tables.
+    stored = replace(layout, time=None) if layout.time_is_unnamed else layout
+    return Calibration(fitted.predictor, stored, facts.of_fit(fitted, drawn, settings), details)
+
+
+def _choose_groups(drawn: Draw, confidence: float) -> Groups:
+    needed, enough = rows_needed(confidence), rows_for_own_threshold(confidence)
+    threshold_rows, blocks = drawn.threshold_rows, drawn.split.blocks
+    if blocks is None:
+        large = [
+            n for n, rows in threshold_rows.items() if rows >= needed and drawn.counts.known[n] >= enough
+        ]
     else:
-        rows, threshold_rows = sample.rows, sample.counts.known - sample.fit_rows
-    classes = len(layout.names) if layout.group_by_label else None
-    return Groups.fit(rows.cases.group.counts(), threshold_rows, needed, classes)
+        large = [name for name, rows in threshold_rows.items() if rows >= enough]
+    if blocks and len(drawn.rows):
+        # However many rows a group has, in a few blocks they are a small sample.
+        seen_in = _blocks_by_group(drawn.rows, blocks)
+        least = min(needed, max(seen_in.values()) + 1) // 2
+        large = [name for name in large if seen_in[name] >= least]
+    return Groups.choose(large, threshold_rows, confidence)
 
 
-def _add_up(source: Source, split: Split | None, pool: Pool, function: Callable[[Any], Any]) -> Any:
-    return source.fold(pool, partial(_on_threshold_rows, split, function))
+def _blocks_by_group(rows: Rows, blocks: Blocks) -> Counter[str]:
+    group = rows.cases.group
+    _, block = np.unique(blocks.hashes(rows), return_inverse=True)
+    _, firsts = np.unique(block * len(group.names) + group.codes, return_index=True)
+    return Counter(group.take(firsts).counts())
 
 
-def _on_threshold_rows(split: Split | None, function: Callable[[Any], Any], rows: Rows[Any]) -> Any:
-    chosen = rows.known if split is None else split.is_threshold(rows)
-    cases = rows.cases.for_calibration()
+def _with_thresholds(
+    fitted: Calibration, source: Source, split: Split, typical: Any, session: Session
+) -> Calibration:
+    def add_up(function: Callable[[Any], Any]) -> Any:
+        return source.fold(session.pool, partial(_on_threshold_rows, split, function))
+
+    blocks = split.blocks
+    named_blocks = blocks.threshold_blocks if blocks and blocks.named else None
+    threshold_rows = ThresholdRows(source.rows, add_up, typical, named_blocks)
+    predictor = session.stage("threshold", fitted.predictor.calibrated, threshold_rows)
+    return replace(fitted, predictor=predictor, facts=facts.with_thresholds(fitted.facts, predictor, blocks))
+
+
+def _on_threshold_rows(split: Split, function: Callable[[Any], Any], rows: Rows) -> Any:
+    chosen, cases = split.is_threshold(rows), rows.cases.for_calibration()
     return function(cases if chosen.all() else cases.take(chosen))

@@ -3,13 +3,15 @@
 from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
+
 from otcp_dist.conformal.base import Cases, Predictor
 from otcp_dist.conformal.thresholds.groups import OTHER
-from otcp_dist.jobs.calibrate.fit_rows import Sample
-from otcp_dist.jobs.calibrate.split import Blocks
+from otcp_dist.jobs.calibrate.blocks import Blocks
+from otcp_dist.jobs.calibrate.fit_rows import Draw
 from otcp_dist.monitoring.diagnosis import profile
 from otcp_dist.runtime.session import Result
-from otcp_dist.settings.fit import FitSettings
+from otcp_dist.settings.fit import MAX_PUBLISHED_FIT_ROWS, PUBLISHED_FIT_ROWS, FitSettings
 from otcp_dist.store.calibration import Calibration
 from otcp_dist.store.facts import Details, Facts
 from otcp_dist.tasks.base import Fitted
@@ -19,45 +21,54 @@ _PROFILE_NUMBERS = 400_000
 """Enough that a profile's own error is far below any change that a diagnosis reports."""
 
 
-def of_build(predictor: Predictor[Any], fitted: Fitted[Any], sample: Sample) -> Facts:
-    counts, blocks = sample.counts, sample.split.blocks
+def of_fit(fitted: Fitted[Any], drawn: Draw, settings: FitSettings) -> Facts:
+    """Return the facts of a predictor that has no thresholds yet."""
+    counts, blocks, notes = drawn.counts, drawn.split.blocks, list(fitted.notes)
+    if blocks and blocks.days.stray_rows:
+        notes.append(
+            f"{blocks.days.stray_rows:,} rows are dated far from all others, so their times were set aside. "
+            "Check them for a mistyped year."
+        )
+    if settings.method == "published" and not settings.fit_rows and drawn.fit_rows == PUBLISHED_FIT_ROWS:
+        notes.append(
+            f"Method published solves one dense problem, so it was fitted on {PUBLISHED_FIT_ROWS:,} of the "
+            f"rows. --fit-rows allows up to {MAX_PUBLISHED_FIT_ROWS:,}."
+        )
     return Facts(
-        method=predictor.method,
-        confidence=predictor.confidence,
+        method=fitted.predictor.method,
+        confidence=fitted.predictor.confidence,
         rows=counts.rows,
-        rows_fit=sample.fit_rows if blocks else counts.known - predictor.threshold_rows,
-        rows_threshold=predictor.threshold_rows,
-        threshold=float(predictor.thresholds()[-1]),
-        pending=counts.rows - counts.known,
+        rows_fit=drawn.fit_rows,
+        rows_threshold=0,
+        threshold=0.0,
+        pending=counts.rows - counts.known.total(),
         skipped=counts.skipped,
-        blocks_threshold=blocks.count - blocks.count // 2 if blocks else None,
-        block_width=blocks.width if blocks else None,
-        time_range=blocks.time_range if blocks else None,
-        notes=fitted.notes,
+        time_range=blocks.days.time_range if blocks else None,
+        notes=tuple(notes),
         **(asdict(fitted.transport) if fitted.transport else {}),
     )
 
 
-def of_renewal(before: Facts, predictor: Predictor[Any], blocks: Blocks | None) -> Facts:
+def with_thresholds(before: Facts, predictor: Predictor[Any], blocks: Blocks | None) -> Facts:
+    """`blocks` are those of the table that the threshold rows came from."""
     ends = list(before.time_range or ())
-    if blocks and blocks.time_range:
-        ends += blocks.time_range
+    if blocks:
+        ends += blocks.days.time_range or ()
     return replace(
         before,
         rows=before.rows_fit + predictor.threshold_rows,
         rows_threshold=predictor.threshold_rows,
         threshold=float(predictor.thresholds()[-1]),
-        pending=0,
-        blocks_threshold=blocks.count if blocks else None,
+        blocks_threshold=blocks.threshold_blocks if blocks else None,
         block_width=blocks.width if blocks else None,
         time_range=(min(ends), max(ends)) if ends else None,
     )
 
 
-def details_of(layout: Layout, fit_cases: Cases, settings: FitSettings) -> Details:
-    errors = layout.task.signed_errors(fit_cases)
-    thinned = errors[:: 1 + errors.size // _PROFILE_NUMBERS]
-    return Details(settings.model_dump(mode="json"), profile(thinned, layout.task.errors_are_bounded))
+def details_of(layout: Layout, typical: Cases, settings: FitSettings) -> Details:
+    step = 1 + len(typical) * len(layout.names) // _PROFILE_NUMBERS
+    errors = layout.task.signed_errors(typical.take(np.arange(0, len(typical), step)))
+    return Details(settings.model_dump(mode="json"), profile(errors, layout.task.errors_are_bounded))
 
 
 def summary(calibration: Calibration) -> Result:
@@ -87,15 +98,24 @@ def summary(calibration: Calibration) -> Result:
 
 
 def _notes(predictor: Predictor[Any], facts: Facts) -> list[str]:
-    notes, groups = list(facts.notes), predictor.groups
-    if facts.blocks_threshold:
+    notes, groups, statistics = list(facts.notes), predictor.groups, predictor.order_statistics
+    if statistics.blocks:
         notes.append(
-            "Rows were split by block. If rows in a block depend on each other, the guarantee is "
+            f"Rows were split by block. The sample size is the {statistics.blocks:,} threshold blocks, and "
+            "the threshold allows for a new block that differs from all of them."
+        )
+    elif facts.blocks_threshold:
+        notes.append(
+            "Rows were split by blocks of time. If rows in a block depend on each other, the guarantee is "
             f"approximate, and its sample size is the {facts.blocks_threshold:,} threshold blocks."
         )
-    if groups.grouped and groups.names[-1] == OTHER:
-        notes.append(
-            f"{len(groups.names) - 1:,} groups have their own threshold. Thin and unseen groups "
-            f'share that of "{OTHER}", which has {predictor.order_statistics.rows[-1]:,} threshold rows.'
-        )
+    if groups.has_other:
+        own = f"{len(groups.names) - 1:,} groups have their own threshold."
+        if statistics.pooled:
+            notes.append(f'{own} Unseen groups get that of "{OTHER}", which is that of all rows together.')
+        else:
+            notes.append(
+                f'{own} Thin and unseen groups share that of "{OTHER}", '
+                f"which has {statistics.rows[-1]:,} threshold rows."
+            )
     return notes

@@ -1,5 +1,7 @@
 """Calibrate: plan the table, build a predictor, and publish it as a version."""
 
+from collections.abc import Collection
+from dataclasses import replace
 from importlib import import_module
 from typing import Protocol, cast
 
@@ -16,6 +18,8 @@ class Calibrator(Protocol):
     """A module that splits a task's rows and runs its passes, such as `by_rows`."""
 
     def build(self, source: Source, settings: FitSettings, session: Session) -> Calibration: ...
+
+    def fit(self, source: Source, settings: FitSettings, session: Session) -> Calibration: ...
 
     def renew(self, calibration: Calibration, source: Source, session: Session) -> Calibration: ...
 
@@ -34,8 +38,21 @@ def build(source: Source, settings: FitSettings, session: Session) -> Calibratio
     return _calibrator(source).build(source, settings, session)
 
 
-def renew(calibration: Calibration, source: Source, session: Session) -> Calibration:
-    """Keep the fit, and take new thresholds from all of the source's rows, which it must never have seen."""
+def fit(source: Source, settings: FitSettings, session: Session) -> Calibration:
+    """Fit on all of the source's rows. The result has no thresholds until it is renewed."""
+    source.layout.task.check(settings)
+    return _calibrator(source).fit(source, settings, session)
+
+
+def renew(
+    calibration: Calibration, source: Source, session: Session, groups: Collection[str] | None = None
+) -> Calibration:
+    """Keep the fit, and take new thresholds from all of the source's rows, which it must never have seen.
+
+    `groups` are those that get a threshold of their own. By default they stay as they are.
+    """
+    if groups is not None and calibration.layout.grouped:
+        calibration = replace(calibration, predictor=calibration.predictor.regrouped(groups))
     return _calibrator(source).renew(calibration, source, session)
 
 

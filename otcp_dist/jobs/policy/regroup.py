@@ -3,7 +3,6 @@
 from collections import Counter
 from dataclasses import replace
 
-from otcp_dist.conformal.thresholds.groups import Groups
 from otcp_dist.conformal.thresholds.order_statistics import rows_needed
 from otcp_dist.monitoring.policy import Policy
 from otcp_dist.runtime.pool import Pool
@@ -22,7 +21,5 @@ def regrouped(calibration: Calibration, fitted_on: Source, policy: Policy, pool:
     sizes = fitted_on.fold(pool, lambda rows: rows.cases.group.take(rows.known).counts()) or Counter()
     expected = sizes.total() * policy.recent // (policy.settings.warmup - policy.recent)
     needed = rows_needed(region.confidence) * (_HEADROOM if policy.follows_controller else 1)
-    classes = len(layout.names) if layout.group_by_label else None
-    return replace(
-        calibration, predictor=replace(region, groups=Groups.fit(sizes, expected, needed, classes))
-    )
+    own = [name for name, rows in sizes.items() if rows * expected >= 2 * needed * sizes.total()]
+    return replace(calibration, predictor=region.regrouped(own))

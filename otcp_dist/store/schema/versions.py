@@ -79,6 +79,13 @@ RECORDS = (
     Record(
         "ladder",
         "otcp_dist.conformal.thresholds.order_statistics:OrderStatistics",
-        {"values": "array", "counts": "array", "starts": "array"},
+        {
+            "values": "array",
+            "counts": "array",
+            "starts": "array",
+            "row_weight": Field("int", since=2, before=1),
+            "blocks": Field("int?", since=2),
+            "pooled": Field("bool", since=2, before=False),
+        },
     ),
 )

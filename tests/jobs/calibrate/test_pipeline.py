@@ -9,7 +9,7 @@ from distributed import LocalCluster
 
 import otcp_dist
 from otcp_dist.demo.synthetic import mixture_residuals
-from otcp_dist.jobs.calibrate import fit_rows as sample
+from otcp_dist.jobs.calibrate import fit_rows as drawing
 from otcp_dist.runtime.pool import Pool
 from otcp_dist.runtime.source import Source
 from otcp_dist.settings.jobs import CompareJob
@@ -66,7 +66,7 @@ def test_a_loaded_version_inverts_ranks_and_agrees_with_its_p_values(rng, tmp_pa
 @pytest.mark.parametrize("in_memory", [2**23, 6 * 700])
 @pytest.mark.parametrize("fit_rows", ["all", 3000])
 def test_asking_for_fit_rows_solves_every_one_of_them_once(rng, tmp_path, monkeypatch, in_memory, fit_rows):
-    monkeypatch.setattr(sample, "_NUMBERS_IN_MEMORY", in_memory)
+    monkeypatch.setattr(drawing, "_NUMBERS_IN_MEMORY", in_memory)
     result = otcp_dist.calibrate(
         regression_table(rng.normal(size=(10_000, 2))),
         tmp_path,
@@ -100,7 +100,7 @@ def test_no_block_lands_on_both_sides(rng, flag):
     )
     job = CompareJob.parse({"data": regression_table(rng.normal(size=(6000, 2)), b=column), flag: "b"})
     source = Source.open(job, Pool())
-    drawn = sample.draw(source, job, Pool())
+    drawn = drawing.draw(source, job, Pool())
     threshold_rows = source.fold(Pool(), lambda rows: rows.position[drawn.split.is_threshold(rows)].tolist())
     fit, threshold = set(blocks[drawn.rows.position]), set(blocks[threshold_rows])
     assert (len(fit), len(threshold), fit & threshold) == (75, 75, set())
