@@ -6,7 +6,7 @@ group has, and never by a score.
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -72,6 +72,11 @@ def rows_for_own_threshold(confidence: float) -> int:
     return 2 * rows_needed(confidence) + 1
 
 
+def is_large(rows: Any, confidence: float) -> Any:
+    """Whether a group of so many rows has enough for its own threshold, and half as many again to fit on."""
+    return rows > 1.5 * rows_for_own_threshold(confidence)
+
+
 def fit_rows_allowed(counts: Ints, confidence: float, share: float = 0.5) -> Ints:
     """Return how many of each group's rows may be fit rows, so that no threshold can fall short.
 
@@ -81,20 +86,19 @@ def fit_rows_allowed(counts: Ints, confidence: float, share: float = 0.5) -> Int
     [500, 17, 11, 0]
     """
     needed, enough = rows_needed(confidence), rows_for_own_threshold(confidence)
-    if len(counts) == 1 and share == 0.5:
-        return np.array([_fit_rows_of_one_group(int(counts[0]), confidence)])
-    thin, wanted = counts < enough, (counts * share).astype(np.int64)
-    # Thin groups share a threshold. They can spare rows only if that still has enough.
-    thin_can_spare = (counts - wanted)[thin].sum() >= enough
-    allowed = np.where(thin, wanted * thin_can_spare, np.minimum(wanted, counts - enough))
-    if len(counts) == 1 or allowed.sum() < max(wanted.sum() // 2, MIN_FIT_ROWS):
-        # No group has rows to spare, so each keeps only the threshold rows that it must have.
-        allowed = np.where(thin, allowed, np.minimum(wanted, counts - needed))
-    if allowed.sum() < MIN_FIT_ROWS:
-        # The rows are too few for any group to stand alone, so they are split as one.
-        spare = max(int(counts.sum()) - needed, 0)
-        allowed = np.diff(np.minimum(counts.cumsum(), min(spare, max(wanted.sum(), MIN_FIT_ROWS))), prepend=0)
-    return np.asarray(allowed, np.int64)
+    if len(counts) == 1:
+        rows = int(counts[0])
+        return np.array([_fit_rows_of_one_group(rows, confidence) if share == 0.5 else rows - needed])
+    wanted, thin = (counts * share).astype(np.int64), ~is_large(counts, confidence)
+    allowed = np.where(thin, 0, np.minimum(wanted, counts - enough))
+    # Thin groups share a threshold, so they are split as one.
+    pooled = int(counts[thin].sum())
+    spare = min(int(pooled * share), pooled - enough)
+    if not allowed.any():
+        spare = min(max(spare, MIN_FIT_ROWS), pooled - needed)
+    if spare > 0:
+        allowed[thin] = np.diff(counts[thin].cumsum() * spare // pooled, prepend=0)
+    return allowed
 
 
 def _fit_rows_of_one_group(rows: int, confidence: float) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from otcp_dist.conformal.base import ThresholdRows
-from otcp_dist.conformal.thresholds.groups import Groups, rows_for_own_threshold
+from otcp_dist.conformal.thresholds.groups import Groups, is_large, rows_for_own_threshold
 from otcp_dist.conformal.thresholds.order_statistics import rows_needed
 from otcp_dist.jobs.calibrate import facts
 from otcp_dist.jobs.calibrate.blocks import Blocks
@@ -58,9 +58,7 @@ def _choose_groups(drawn: Draw, confidence: float) -> Groups:
     needed, enough = rows_needed(confidence), rows_for_own_threshold(confidence)
     threshold_rows, blocks = drawn.threshold_rows, drawn.split.blocks
     if blocks is None:
-        large = [
-            n for n, rows in threshold_rows.items() if rows >= needed and drawn.counts.known[n] >= enough
-        ]
+        large = [name for name, rows in drawn.counts.known.items() if is_large(rows, confidence)]
     else:
         large = [name for name, rows in threshold_rows.items() if rows >= enough]
     if blocks and len(drawn.rows):

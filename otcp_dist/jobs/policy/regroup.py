@@ -15,7 +15,7 @@ _HEADROOM = 5
 
 def regrouped(calibration: Calibration, fitted_on: Source, policy: Policy, pool: Pool) -> Calibration:
     """Keep only the groups that the policy's recent windows can serve. The result must be renewed."""
-    region, layout = calibration.predictor, calibration.layout
+    region = calibration.predictor
     if not region.groups.grouped or policy.settings.policy == "never":
         return calibration
     sizes = fitted_on.fold(pool, lambda rows: rows.cases.group.take(rows.known).counts()) or Counter()
