@@ -58,3 +58,27 @@ def test_sinkhorn_fills_every_cell_equally_in_both_of_its_forms(rng):
 def test_a_solve_that_stops_early_is_an_error(rng, kind):
     with pytest.raises(SolverError, match="did not converge"):
         Solver(reference_grid(100, 2), kind, 0.02, max_iterations=3)(rng.normal(size=(200, 2)))
+
+
+@pytest.mark.parametrize("d", [1, 3])
+def test_the_unique_potential_is_optimal_whatever_path_the_solver_takes(rng, d):
+    # 96 rows fill 24 cells exactly, so many potentials are optimal. The rows' order changes POT's pivots.
+    points, grid = rng.normal(size=(96, d)), reference_grid(24, d)
+
+    def spread_of_potentials(solver):
+        return np.ptp([solver(rng.permutation(points)).potential for _ in range(8)], axis=0).max()
+
+    assert spread_of_potentials(Solver(grid)) > 1e-4
+    assert spread_of_potentials(Solver(grid, unique=True)) < 1e-9
+    unique, best = Solver(grid, unique=True)(points), Solver(grid)(points).cost
+    assert unique.cost == pytest.approx(best, rel=1e-5)
+    assert (points @ grid.T - unique.potential).max(axis=1).mean() == pytest.approx(-best, rel=1e-5)
+
+
+@pytest.mark.parametrize("rows", [5, 37, 200])
+@pytest.mark.parametrize("simplex", [False, True])
+def test_on_a_line_a_sort_solves_the_problem(rng, rows, simplex):
+    points, grid = rng.gamma(2, size=(rows, 1)), reference_grid(16, 1, simplex=simplex)
+    by_sort, best = Solver(grid, unique=True)(points), Solver(grid)(points).cost
+    assert by_sort.cost == pytest.approx(best, rel=1e-9)
+    assert (points @ grid.T - by_sort.potential).max(axis=1).mean() == pytest.approx(-best, rel=1e-9)

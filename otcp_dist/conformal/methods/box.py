@@ -12,9 +12,11 @@ from otcp_dist.conformal.fit.problem import Problem
 from otcp_dist.conformal.geometry.nested_boxes import RISE, NestedBoxes
 from otcp_dist.conformal.geometry.ordering import Ordering, Shape, Volumes
 from otcp_dist.conformal.geometry.ranks import RankMap, View
-from otcp_dist.conformal.geometry.whitening import Whitening, spread
+from otcp_dist.conformal.geometry.whitening import Whitening, by_covariance, spread
 from otcp_dist.transport import far
 
+_PLENTY = 512
+"""From this many fit rows on, their quantiles are never much worse than a centre and a scale."""
 _THINNEST = 1e-3
 """The least side, as a share of the output's spread. An output that is mostly exact has no other."""
 _MOST_LEFT_OUT = 0.8
@@ -40,24 +42,42 @@ class Box(Ordering):
         return self.boxes.bounds(thresholds)
 
     def volumes(self, ranks: RankMap, thresholds: Floats) -> Volumes:
-        lower, upper = self.boxes.bounds(thresholds)
-        if ranks.simplex:
-            lower = np.maximum(lower, 0)
-        return Volumes.of_boxes(lower, upper)
+        return _volumes(self.boxes, thresholds, ranks.simplex)
 
 
 def fit(problem: Problem) -> Shape:
-    if problem.rows < folds.MIN_ROWS:
-        boxes = _scaled_boxes(problem.whitening)
+    scores, confidence, simplex = problem.scores, problem.settings.confidence, problem.simplex
+    if problem.rows >= _PLENTY or _quantiles_help(scores, confidence, simplex):
+        boxes = _shortest_boxes(scores, confidence, simplex)
     else:
-        boxes = _shortest_boxes(problem.scores, problem.settings.confidence, problem.simplex)
+        boxes = _scaled_boxes(scores, simplex)
     return Shape("box", problem.rank_map(), Box(boxes))
 
 
-def _scaled_boxes(whitening: Whitening) -> NestedBoxes:
+def _quantiles_help(scores: Floats, confidence: float, simplex: bool) -> bool:
+    """Whether boxes from the rows' quantiles are smaller, on held-out rows, than plainly scaled ones."""
+    log_sizes = np.zeros(2)
+    turns = folds.turns(len(scores))
+    for held in folds.folds(len(scores))[:turns]:
+        rest = np.delete(scores, held, axis=0)
+        for kind, boxes in enumerate(
+            [_scaled_boxes(rest, simplex), _shortest_boxes(rest, confidence, simplex)]
+        ):
+            thresholds = folds.thresholds_near(boxes.gauge(scores[held]), confidence)
+            log_sizes[kind] += _volumes(boxes, thresholds, simplex).logs.mean() / turns
+    return folds.first_good_enough(log_sizes, len(scores)) == 1
+
+
+def _volumes(boxes: NestedBoxes, thresholds: Floats, simplex: bool) -> Volumes:
+    lower, upper = boxes.bounds(thresholds)
+    return Volumes.of_boxes(np.maximum(lower, 0) if simplex else lower, upper)
+
+
+def _scaled_boxes(scores: Floats, simplex: bool) -> NestedBoxes:
     """Few rows tell a centre and a scale, but no quantiles: every box is a multiple of one."""
-    sides = np.zeros((2, 2, len(whitening.scale)))
-    sides[:, 1] = 1
+    whitening = Whitening.scaling(spread(scores)) if simplex else by_covariance(scores)
+    sides = np.ones((2, 2, scores.shape[1]))
+    sides[:, 0] = _THINNEST / 2
     return NestedBoxes(whitening.centre, whitening.scale, np.array([0.0, 1.0]), sides)
 
 
