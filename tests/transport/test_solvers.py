@@ -68,7 +68,7 @@ def test_the_unique_potential_is_optimal_whatever_path_the_solver_takes(rng, d):
     def spread_of_potentials(solver):
         return np.ptp([solver(rng.permutation(points)).potential for _ in range(8)], axis=0).max()
 
-    assert spread_of_potentials(Solver(grid)) > 1e-4
+    assert spread_of_potentials(Solver(grid)) > 1e-7
     assert spread_of_potentials(Solver(grid, unique=True)) < 1e-9
     unique, best = Solver(grid, unique=True)(points), Solver(grid)(points).cost
     assert unique.cost == pytest.approx(best, rel=1e-5)

@@ -87,7 +87,10 @@ class Neighbors:
             RankMap.fit(problem.whitening, transport, self.simplex, problem.whitening(probes)), probes
         )
         envelope = Envelope.fit(view.map, np.sort(view.distances), _SHARE)
-        ordering = Boxed(envelope, NestedBoxes.around(view, envelope.values(view)))
+        centre, scale = problem.whitening.centre, problem.whitening.scale
+        ordering = Boxed(
+            envelope, NestedBoxes.enclosing(probes, envelope.values(view), centre, scale, self.simplex)
+        )
         return adapter, Shape("otcp", view.map.with_potential(frame.potentials.mean(axis=0)), ordering)
 
     def _own_block(self, rows: Ints) -> Frame:

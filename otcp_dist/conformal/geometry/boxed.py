@@ -9,13 +9,15 @@ import numpy as np
 
 from otcp_dist.arrays import Bools, Floats
 from otcp_dist.conformal.geometry.inner_ball import InnerBall
+from otcp_dist.conformal.geometry.mixture import Mixture
 from otcp_dist.conformal.geometry.nested_boxes import NestedBoxes
 from otcp_dist.conformal.geometry.ordering import Ordering, Volumes
 from otcp_dist.conformal.geometry.proposal import Proposal, Window
 from otcp_dist.conformal.geometry.ranks import RankMap, View
 from otcp_dist.conformal.geometry.splices import Splice
 from otcp_dist.conformal.geometry.volume import estimate
-from otcp_dist.transport.far import FAR
+from otcp_dist.conformal.geometry.whitening import Whitening
+from otcp_dist.transport import far
 
 
 class Freeform(Protocol):
@@ -48,11 +50,16 @@ class Boxed(Ordering):
         values_of = partial(_spliced_values, inner, splices)
         values = values_of(view)
         corners: list[float] = []
+        units = view.map.whitening
         for splice in splices:
-            if not splice.outward:  # It moves all the values above its own start.
+            if not splice.outward:
+                # It moves all the values above its own start, and the smallest boxes need its units.
                 corners = [math.hypot(splice.start, corner) for corner in corners]
+                units = splice.whitening
             corners.append(splice.start)
-        boxes = NestedBoxes.around(view, values, corners)
+        boxes = NestedBoxes.enclosing(
+            view.scores, values, units.centre, units.scale, view.map.simplex, corners
+        )
         return cls(inner, boxes, InnerBall.fit(values_of, view, values, confidence), splices)
 
     def values(self, view: View) -> Floats:
@@ -75,9 +82,18 @@ class Boxed(Ordering):
         return self.boxes.bounds(thresholds)
 
     def volumes(self, ranks: RankMap, thresholds: Floats) -> Volumes:
-        whitening, highest = ranks.whitening, float(thresholds.max())
-        below, above = self.boxes.sides_at(np.array([highest]))[:, 0]
-        if max(below.max(), above.max()) > FAR:
+        highest = float(thresholds.max())
+        parts = self._parts(ranks, highest)
+        # Points are drawn in the units of the part that serves the highest levels.
+        whitening, proposal = parts[-1]
+        if len(parts) > 1:
+            mixtures = [part.mixture.rewhitened(units, whitening) for units, part in parts]
+            proposal = Proposal(Mixture.joined(mixtures))
+        corners = np.vstack(self.bounds(ranks, np.array([highest])))
+        if ranks.simplex:
+            corners = np.maximum(corners, 0)
+        corners = far.standardised(corners, whitening.centre, whitening.scale)
+        if abs(corners).max() > far.FAR:
             return Volumes.at_most(*self.bounds(ranks, thresholds))
 
         def values(points: Floats) -> Floats:
@@ -86,21 +102,23 @@ class Boxed(Ordering):
                 found[(points < 0).any(axis=0)] = np.inf
             return found
 
-        window = Window(whitening.unmixing, np.zeros_like(below) if ranks.simplex else -below, above)
-        volumes = estimate(values, self._proposal(ranks, highest), thresholds, window)
+        volumes = estimate(values, proposal, thresholds, Window(whitening.unmixing, *corners))
         return Volumes(volumes.logs + whitening.log_volume, volumes.errors)
 
-    def _proposal(self, ranks: RankMap, threshold: float) -> Proposal:
-        """Look in every part that the region is made of. Each splice, last first, hands on a threshold."""
-        proposals = []
+    def _parts(self, ranks: RankMap, threshold: float) -> list[tuple[Whitening, Proposal]]:
+        """Return where to look for each part of the region, in its own units, from the lowest level up."""
+        below: list[tuple[Whitening, Proposal]] = []
+        above: list[tuple[Whitening, Proposal]] = []
         for splice in reversed(self.splices):
             threshold, radius = splice.parts(threshold)
-            if radius > 0:
-                ball = Proposal.in_ball(radius, len(splice.whitening.scale), False)
-                proposals.append(Proposal(ball.mixture.rewhitened(splice.whitening, ranks.whitening)))
+            part = splice.whitening, Proposal.in_ball(radius, len(splice.whitening.scale), False)
+            if not splice.outward:
+                below.append(part)
+            elif radius > 0:
+                above.insert(0, part)
             if threshold == 0:
-                return Proposal.joined(proposals or [self.inner.proposal(ranks, threshold)])
-        return Proposal.joined([*proposals, self.inner.proposal(ranks, threshold)])
+                return below or [part]
+        return [*below, (ranks.whitening, self.inner.proposal(ranks, threshold)), *above]
 
 
 def _spliced_values(inner: Freeform, splices: tuple[Splice, ...], view: View) -> Floats:

@@ -10,6 +10,7 @@ from otcp_dist.arrays import Array, Floats, Ints
 from otcp_dist.conformal.geometry.whitening import Whitening
 from otcp_dist.kernels.compiled import kernel
 from otcp_dist.kernels.simd import LANES, drain, fill, fma, larger, load, splat, store, vectors
+from otcp_dist.transport.far import FAR
 from otcp_dist.transport.kernels import to_weights
 
 
@@ -52,8 +53,10 @@ class Mixture:
 
     def rewhitened(self, old: Whitening, new: Whitening) -> Self:
         """Return the same distribution of scores, over another whitening's points."""
-        old_from_new = old.mixing * (new.scale / old.scale) @ new.unmixing
-        means = ((old.invert(self.means.T) - new.centre) / new.scale) @ new.mixing.T
+        # A component that is beyond float32 in the new units is a mere speck there, or a flat background.
+        ratios = np.exp(np.clip(np.log(new.scale) - np.log(old.scale), -np.log(FAR), np.log(FAR)))
+        old_from_new = old.mixing * ratios @ new.unmixing
+        means = new(old.invert(self.means.T)).T
         return self.of_any_roots(self.log_weights, means, self.roots @ old_from_new)
 
     @property

@@ -8,7 +8,6 @@ from typing import Self
 import numpy as np
 
 from otcp_dist.arrays import Array, Floats
-from otcp_dist.conformal.geometry.ranks import View
 from otcp_dist.conformal.geometry.whitening import spread
 from otcp_dist.kernels.compiled import kernel
 from otcp_dist.kernels.simd import LANES, drain, fma, if_greater, larger, load, splat, vectors
@@ -39,14 +38,6 @@ class NestedBoxes:
     """(k,), strictly rising."""
     sides: Floats
     """(2, k, d): how far each box reaches below and above the centre, in units of `scale`."""
-
-    @classmethod
-    def around(cls, view: View, values: Floats, corners: Sequence[float] = ()) -> Self:
-        """Return `enclosing`, in the units of the view's whitening."""
-        whitening = view.map.whitening
-        return cls.enclosing(
-            view.scores, values, whitening.centre, whitening.scale, view.map.simplex, corners
-        )
 
     @classmethod
     def enclosing(
@@ -94,18 +85,13 @@ class NestedBoxes:
 
     def bounds(self, levels: Floats) -> tuple[Floats, Floats]:
         """Return the (k, d) corners of the boxes, widened by more than the gauge's rounding."""
-        below, above = far.deviations(self.sides_at(levels), self.scale)
-        return self.centre - below, self.centre + above
-
-    def sides_at(self, levels: Floats) -> Floats:
-        """Return the (2, k, d) sides of the boxes that `bounds` gives."""
         levels = np.maximum(levels * (1 + _ROUNDING), self.levels[0])
         piece = np.minimum(np.searchsorted(self.levels, levels, "right"), len(self.levels) - 1) - 1
         along = (levels - self.levels[piece]) / (self.levels[piece + 1] - self.levels[piece])
         first, second = self.sides[:, piece], self.sides[:, piece + 1]
         sides = first + along[:, None] * (second - first)
-        widened: Floats = sides + _ROUNDING * abs(sides)
-        return widened
+        below, above = far.deviations(sides + _ROUNDING * abs(sides), self.scale)
+        return self.centre - below, self.centre + above
 
     @cached_property
     def _pieces(self) -> list[Floats]:

@@ -1,7 +1,6 @@
 """Where to draw points when a region's volume is estimated."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -87,13 +86,6 @@ class Proposal:
         scales = max(widest, 1e-12) * np.exp(-0.5 * steps / math.sqrt(outputs))
         roots = np.eye(outputs) / scales[:, None, None]
         return cls(Mixture.of(-np.log1p(steps), np.zeros((len(steps), outputs)), roots), simplex)
-
-    @classmethod
-    def joined(cls, proposals: Sequence["Proposal"]) -> "Proposal":
-        """Draw from each equally."""
-        if len(proposals) == 1:
-            return proposals[0]
-        return cls(Mixture.joined([proposal.mixture for proposal in proposals]))
 
     def draw(self, rows: int, rng: np.random.Generator) -> Draws:
         points, components = self.mixture.draw(rows, rng)

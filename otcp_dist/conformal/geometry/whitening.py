@@ -201,9 +201,13 @@ def _by_shrunk_covariance(scores: Floats) -> Whitening:
     # An output that is constant in these few rows need not be so in the next, which would then decide all.
     varies = scale > _FLOOR
     if varies.any():
+        # Likewise, one that is mostly exact is scaled by its other rows, and is as uncertain as they are few.
+        telling = np.clip((columns != 0) @ weights + 1, 2, rows)
+        log_scales += np.log(rows / telling) / 2
+        variance = (1 / (2 * telling) + 3 / telling**2).mean()
         common = log_scales[varies].mean()
         differences = np.where(varies, log_scales - common, 0)
-        log_scales = common + differences * _share_kept((differences**2).sum(), (outputs - 1) / (2 * rows))
+        log_scales = common + differences * _share_kept((differences**2).sum(), (outputs - 1) * variance)
 
     pairs = correlation[np.triu_indices(outputs, 1)]
     trust = _share_kept((pairs**2).sum(), ((1 - pairs**2) ** 2).sum() / rows)

@@ -80,7 +80,7 @@ def fit(problem: Problem) -> Shape:
         return replace(ellipsoid.fit(problem), method="density")
     view = View(problem.rank_map(), problem.scores)
     confidence, outputs = problem.settings.confidence, problem.outputs
-    # These units do not depend on the confidence, so the mixture serves every level as a refit would.
+    # Under `auto` the problem's units suit one level, and the mixture must serve every level.
     whitening = by_covariance(view.scores)
     terms = problem.rows * (outputs + 1) * (outputs + 2) / 2
     points = solvable(whitening(view.scores))[:: math.ceil(terms / _MAX_TERMS)].astype(np.float64)

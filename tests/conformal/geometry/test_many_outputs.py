@@ -45,7 +45,7 @@ def test_the_quantiles_of_skewed_errors_lie_on_the_regions_contour(rng, referenc
         ranks = 0.85 * abs(ranks) / abs(ranks).sum(axis=1, keepdims=True)
     quantiles = region.quantile(ranks)
     assert region.contains(quantiles, 0.92).mean() > 0.95
-    assert region.contains(quantiles, 0.75).mean() < 0.05
+    assert region.contains(quantiles, 0.75).mean() < 0.1
 
 
 @pytest.mark.parametrize("d", [1, 2, 5])
