@@ -8,7 +8,9 @@ from scipy.stats import kstest
 from otcp_dist import InputError, fit_region
 from otcp_dist.conformal.geometry.proposal import Proposal
 from otcp_dist.conformal.geometry.volume import estimate, log_ball_volume
+from otcp_dist.conformal.region_cases import RegionCases
 from otcp_dist.demo.synthetic import mixture_residuals
+from otcp_dist.keys import Keys
 from tests.helpers import assert_follows_the_coverage_law
 
 METHODS = ["otcp", "density", "ellipsoid", "box", "auto"]
@@ -83,7 +85,7 @@ def test_the_shortcut_for_rows_near_the_centre_changes_no_answer(rng, d, options
     scores = skewed(rng, 24_000, d) * (1 + groups[:, None] / 4)
     region = fit_region(scores[:4000], groups=groups[:4000], **options)
     new = np.vstack([scores[4000:14_000], rng.uniform(0, scores.mean(axis=0) * 2, (10_000, d))])
-    values = region.shape.values(new)
+    values = region.values(RegionCases.of_scores(new, Keys.of(groups[4000:])))
     for level in (0.1, 0.85, 0.9, 0.99):
         expected = values <= region.thresholds(level)[region.groups.codes(map(str, groups[4000:]))]
         np.testing.assert_array_equal(region.contains(new, level, groups=groups[4000:]), expected)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -13,11 +12,9 @@ from otcp_dist.conformal.geometry.ranks import RankMap, View, bisect
 
 _MEASURED = 16
 """The most thresholds whose volumes are each measured. Log volume is nearly linear in log threshold."""
-_REMEMBERED = 32
-"""The most sets of thresholds whose bounds are kept. A program asks for few levels, over and over."""
 _SHARES = 513
 """Knots of the contours: one for each 0.2% of the rows."""
-_LEEWAY = 0.25
+_LEEWAY = 1 / 3
 """A quantile is left alone if its level is off by less than this share of the tail."""
 _MAX_STRETCH = 8.0
 """The most that a quantile is moved along its ray, either way."""
@@ -91,18 +88,11 @@ class Shape:
         return self.ordering.values(View(self.ranks, scores))
 
     def bounds(self, thresholds: Floats) -> tuple[Floats, Floats]:
-        """Return the (k, d) corners of the regions' boxes. They are remembered, so do not write to them."""
-        thresholds = np.asarray(thresholds, np.float64)
-        key = thresholds.tobytes()
-        corners = self._known_bounds.get(key)
-        if corners is None:
-            corners = self.ordering.bounds(self.ranks, thresholds)
-            if self.ranks.simplex:
-                corners = np.maximum(corners[0], 0), np.maximum(corners[1], 0)
-            if len(self._known_bounds) >= _REMEMBERED:
-                self._known_bounds.clear()
-            self._known_bounds[key] = corners
-        return corners
+        """Return the (k, d) corners of the regions' boxes."""
+        lower, upper = self.ordering.bounds(self.ranks, np.asarray(thresholds, np.float64))
+        if self.ranks.simplex:
+            return np.maximum(lower, 0), np.maximum(upper, 0)
+        return lower, upper
 
     def with_contours(self, scores: Floats) -> Self:
         """Note the values of these fit rows."""
@@ -125,7 +115,7 @@ class Shape:
         centre = self.ranks.whitening.centre
         offsets = scores[astray] - centre
         # Just inside the bounds, since they are widened for rounding.
-        lower, upper = self.ordering.bounds(self.ranks, 0.999 * targets.astype(np.float64))
+        lower, upper = self.bounds(0.999 * targets)
 
         def stretched(factors: Floats) -> Floats:
             return np.clip(centre + offsets * factors[:, None], lower, upper)
@@ -146,7 +136,3 @@ class Shape:
             np.interp(wanted, known, [volumes.logs[0] for volumes in found]),
             np.interp(wanted, known, [volumes.errors[0] for volumes in found]),
         )
-
-    @cached_property
-    def _known_bounds(self) -> dict[bytes, tuple[Floats, Floats]]:
-        return {}

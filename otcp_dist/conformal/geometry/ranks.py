@@ -14,6 +14,8 @@ from otcp_dist.transport import kernels
 from otcp_dist.transport.inverse import invert
 from otcp_dist.transport.maps import TransportMap
 
+FOLLOWED_OUTPUTS = 8
+"""Up to this many outputs the grid follows the scores' shape, so a quantile can be the exact inverse."""
 _KNOTS = 1025
 """Shares are tabulated to about a thousandth, finer than the fit rows know them."""
 _TOLERANCE = 2e-3
@@ -55,7 +57,9 @@ class RankMap:
     def with_quantiles(self, points: Floats) -> Self:
         """Prepare a smoother map for `quantile`, if this one is too sharp for its number of outputs."""
         temperature = resolving_temperature(len(points))
-        if self.simplex or self.transport.temperature >= temperature:
+        # With few outputs, a somewhat sharper map's contours are off by little, and exactness is worth more.
+        sharpest = temperature / 8 if len(points) <= FOLLOWED_OUTPUTS else temperature
+        if self.simplex or self.transport.temperature >= sharpest:
             return self
         shares = _shares(replace(self.transport, temperature=temperature), self.simplex, points)
         return replace(self, quantile_temperature=temperature, quantile_shares=shares)

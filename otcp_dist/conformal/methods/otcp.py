@@ -13,7 +13,7 @@ from otcp_dist.conformal.geometry.boxed import Boxed
 from otcp_dist.conformal.geometry.envelope import Envelope
 from otcp_dist.conformal.geometry.ordering import Shape
 from otcp_dist.conformal.geometry.proposal import Proposal
-from otcp_dist.conformal.geometry.ranks import RankMap, View
+from otcp_dist.conformal.geometry.ranks import FOLLOWED_OUTPUTS, RankMap, View
 from otcp_dist.conformal.geometry.splices import Splice, fit_splices
 from otcp_dist.conformal.geometry.whitening import is_flat
 from otcp_dist.conformal.methods import box, ellipsoid
@@ -21,8 +21,6 @@ from otcp_dist.transport.kernels import norms
 
 _DRAWS = 8192
 """With these, two settings' sizes are compared to about a percent."""
-_FOLLOWED_OUTPUTS = 5
-"""Up to this many outputs the grid follows the scores' shape, and quantiles need no correction."""
 _CONTOUR_ROWS = 8192
 """These place a contour to within half a percent of the rows."""
 _MAX_LOG_WEIGHT = 60
@@ -48,7 +46,7 @@ def fit(problem: Problem) -> Shape:
     if not problem.simplex:  # There the whitening does not depend on the level.
         splices = fit_splices(view.scores, envelope.values(view), problem.whitening, confidence)
     shape = Shape("otcp", ranks, Boxed.fit(envelope, view, confidence, splices))
-    if problem.outputs > _FOLLOWED_OUTPUTS:
+    if problem.outputs > FOLLOWED_OUTPUTS or ranks.quantile_shares is not None:
         return shape.with_contours(view.scores[:_CONTOUR_ROWS])
     return shape
 
