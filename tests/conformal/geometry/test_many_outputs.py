@@ -27,7 +27,6 @@ def at_radius(rng, radius, d, rows=300):
         (24, {}),
         (48, {}),
         (24, {"method": "box"}),
-        (12, {"smoothing": 0.05}),
     ],
     ids=str,
 )
@@ -38,10 +37,10 @@ def test_the_quantiles_of_a_gaussian_lie_on_its_contour(rng, d, options):
         assert np.median(levels) == pytest.approx(radius, abs=0.05)
 
 
-@pytest.mark.parametrize("reference", ["ball", "simplex"])
-def test_the_quantiles_of_skewed_errors_lie_on_the_regions_contour(rng, reference):
-    region, ranks = fit_region(rng.lognormal(size=(4000, 24)), reference=reference), at_radius(rng, 0.85, 24)
-    if reference == "simplex":
+@pytest.mark.parametrize("options", [{}, {"reference": "simplex"}, {"smoothing": 0.05}], ids=str)
+def test_the_quantiles_of_skewed_errors_lie_on_the_regions_contour(rng, options):
+    region, ranks = fit_region(rng.lognormal(size=(4000, 24)), **options), at_radius(rng, 0.85, 24)
+    if region.shape.ranks.simplex:
         ranks = 0.85 * abs(ranks) / abs(ranks).sum(axis=1, keepdims=True)
     quantiles = region.quantile(ranks)
     assert region.contains(quantiles, 0.92).mean() > 0.95
