@@ -23,14 +23,16 @@ def without_missing(text: pa.Array) -> pa.Array:
 
 
 def decimal_mark(numbers: Iterable[str]) -> str | None:
-    """Return the decimal mark that some written numbers have, or None if they have none or do not agree.
+    """Return the decimal mark that some written numbers have, or None if they do not show it or do not agree.
 
-    >>> decimal_mark(["1,234.5", "1,234"]), decimal_mark(["1.234", "0,5"]), decimal_mark(["12"])
+    >>> decimal_mark(["1,234.5", "1,234"]), decimal_mark(["1.234", "0,5"]), decimal_mark(["1.234"])
     ('.', ',', None)
     """
     marked = [number.strip() for number in numbers if "." in number or "," in number]
-    certain = [number for number in marked if not re.fullmatch(r"[+-]?[1-9]\d{0,2}([.,]\d{3})\1*", number)]
-    last_marks = {max(".,", key=number.rfind) for number in certain or marked}
+    certain = [
+        number for number in marked if not re.fullmatch(r"[+-]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*", number)
+    ]
+    last_marks = {max(".,", key=number.rfind) for number in certain}
     return last_marks.pop() if len(last_marks) == 1 else None
 
 

@@ -28,7 +28,7 @@ NUMERIC = ("integer", "number")
 _CONTENTS: dict[Content, re.Pattern[str]] = {
     "integer": re.compile(r"0|-?[1-9]\d*"),
     # A leading zero, as in 007, marks a code.
-    "number": re.compile(r"[+-]?((?!0\d)[\d.,]*\d[\d.,]*(e[+-]?\d+)?|inf)"),
+    "number": re.compile(r"[+-]?((?!0\d)(?=[.,]?\d)(\d*|\d{1,3}([.,]\d{3})+)([.,]\d*)?(e[+-]?\d+)?|inf)"),
     "boolean": re.compile(r"true|false"),
     "time": re.compile(r"\d{4}-\d\d-\d\d([t ]\d\d:[\d:.]+(z|[+-][\d:]+)?)?"),
 }

@@ -16,13 +16,14 @@ import pyarrow.csv
 
 from otcp_dist.arrays import Bools
 from otcp_dist.errors import InputError
-from otcp_dist.settings.columns import ColumnSettings
+from otcp_dist.settings.columns import CalibrationColumns, ColumnSettings
 from otcp_dist.tables.arrow import blanked
 from otcp_dist.tables.file import File
 from otcp_dist.tables.formats import text
 from otcp_dist.tables.formats.csv_dialect import Dialect, find_dialect
 from otcp_dist.tables.formats.csv_scan import Scan, scan
 from otcp_dist.tables.formats.detect import HEAD_BYTES, binary_format
+from otcp_dist.tables.formats.spill import Spill
 from otcp_dist.tables.partition import FilePiece, MapTasks, Piece
 
 _SAMPLE_BYTES = 1 << 18
@@ -41,19 +42,27 @@ class CsvPiece(FilePiece):
     start: int
     stop: int | None
     """None for a file that can only be read as one stream."""
+    spill: Spill
     has_blank_rows: bool = False
     ends_with_totals: bool = False
 
     def read(self, columns: list[str], rows: int, numbers: Collection[str] = ()) -> Iterator[pa.RecordBatch]:
         kinds = {name: self.schema.field(self.schema.names.index(name)).type for name in columns}
         direct = kinds | {name: pa.float64() for name in numbers if kinds.get(name) == pa.string()}
+        key = (self.file.url, self.start, *direct.items())
+        for table in self.spill.tables(key, self._tables(direct, kinds)):
+            yield from table.to_batches(rows)
+
+    def _tables(
+        self, direct: Mapping[str, pa.DataType], kinds: Mapping[str, pa.DataType]
+    ) -> Iterator[pa.Table]:
         for block in self._blocks():
             try:
                 table = self._parse(block, direct)
             except pa.ArrowInvalid:
                 # Some number is spelled in a way that Arrow does not read. From text, `Values` can.
-                table = self._parse_as_text(block, columns).cast(pa.schema(kinds))
-            yield from table.to_batches(rows)
+                table = self._parse_as_text(block, list(kinds)).cast(pa.schema(kinds))
+            yield table
 
     def _blocks(self) -> Iterator[Any]:
         if self.stop is None or self.has_blank_rows:
@@ -127,6 +136,7 @@ def open_csv(files: Sequence[File], settings: ColumnSettings, map_tasks: MapTask
     """Divide the files and count their rows, which takes one parallel pass over their bytes."""
     plans = list(map_tasks(partial(_plan, settings), files))
     counted = iter(map_tasks(_count_range, [piece for plan in plans for piece in plan]))
+    spill = Spill(is_wanted=isinstance(settings, CalibrationColumns))
     pieces: list[Piece] = []
     for plan in plans:
         ranges = [next(counted) for _ in plan]
@@ -136,7 +146,7 @@ def open_csv(files: Sequence[File], settings: ColumnSettings, map_tasks: MapTask
         if ranges and ranges[-1].ends_with_totals:
             raise InputError(f"{ranges[-1].name} ends with a row of totals. Delete that row.")
         for piece in ranges:
-            pieces.append(replace(piece, offset=offset))
+            pieces.append(replace(piece, offset=offset, spill=spill))
             offset += piece.rows
     return pieces
 
@@ -168,6 +178,7 @@ def _plan(settings: ColumnSettings, file: File) -> list[CsvPiece]:
         encoding=settings.encoding,
         start=0,
         stop=None,
+        spill=Spill(),
     )
     return [replace(whole, start=start, stop=stop) for start, stop in ranges]
 
