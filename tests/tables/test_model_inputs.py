@@ -1,4 +1,4 @@
-"""`--model` predicts what the model predicts on the frame that was saved, and is blamed for its own faults."""
+"""`--model` predicts what the model predicts on the saved frame, and is blamed for its own faults."""
 
 import catboost
 import joblib
