@@ -1,12 +1,11 @@
-"""What we are compared with, in plain NumPy and POT."""
+"""What we are compared with, where it is not a library of its own."""
 
 import numpy as np
-import ot
 
+from otcp_dist import Region, fit_region
 from otcp_dist.conformal.geometry.volume import log_ball_volume
 from otcp_dist.conformal.thresholds.order_statistics import threshold_position
 from otcp_dist.runtime.hashing import hashed
-from otcp_dist.transport.grid import reference_grid
 
 
 def ellipsoid_volume(scores: np.ndarray, seed: int) -> float:
@@ -19,20 +18,9 @@ def ellipsoid_volume(scores: np.ndarray, seed: int) -> float:
     return float(np.exp(log_ball_volume(outputs)) * radius**outputs * np.diag(factor).prod())
 
 
-class Published:
-    """The published recipe: one dense exact solve, with as many grid points as fit rows."""
-
-    def __init__(self, fit: np.ndarray, simplex: bool = False) -> None:
-        self.grid = reference_grid(*fit.shape, simplex=simplex).astype(float)
-        self.radii = np.arange(1, len(fit) + 1) / len(fit)
-        solution = ot.solve(ot.dist(self.grid, fit) / 2, max_iter=10**9)
-        self.potential = (self.grid**2).sum(axis=1) / 2 - solution.potentials[0]
-
-    def plain_radius(self, scores: np.ndarray) -> np.ndarray:
-        return self.radii[np.argmax(scores @ self.grid.T - self.potential, axis=1)]
-
-    def radius(self, scores: np.ndarray) -> np.ndarray:
-        return self.radii[blocked_argmax(scores, self.grid, self.potential)]
+def published(scores: np.ndarray, **options) -> Region:
+    """The authors' recipe, fitted on half of the rows: one dense exact solve, with as many grid points."""
+    return fit_region(scores, method="published", fit_rows=len(scores) // 2, **options)
 
 
 def blocked_argmax(

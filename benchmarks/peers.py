@@ -12,7 +12,7 @@ from ott.tools.conformal import OTCP
 from scipy.spatial import KDTree
 from sklearn.base import BaseEstimator, ClassifierMixin
 
-from benchmarks.baselines import Published
+from benchmarks.baselines import blocked_argmax, published
 from benchmarks.figures import Figure, main
 from benchmarks.measure import seconds, skewed_scores
 from benchmarks.tables import columns, halves, residuals
@@ -33,7 +33,7 @@ def run(data: Path | None) -> Iterator[Figure]:
 
 def _calibration(scores: np.ndarray) -> Iterator[Figure]:
     ours = seconds(lambda: fit_region(scores), 5)
-    dense = seconds(lambda: np.sort(Published(scores[:8000]).radius(scores[8000:])), 1)
+    dense = seconds(lambda: published(scores), 1)
     note = f"{ours:.3f} s against {dense:.1f} s, with 8,000 fit rows"
     yield Figure(
         "Calibrate 16,000 rows, d=2: times faster than the dense solve", dense / ours, at_least=50, note=note
@@ -83,11 +83,15 @@ def _label_sets(data: Path) -> Iterator[Figure]:
         first["label"].astype("category").cat.codes.to_numpy(),
     )
     new, one_hot = np.tile(columns(second, "p_").to_numpy(), (50, 1)), np.eye(26)
-    published = Published(abs(one_hot[labels] - probabilities)[: len(labels) // 2], simplex=True)
-    ours = len(new) / seconds(partial(fit_label_sets(probabilities, labels).predict_set, new))
-    recipes = {"plain NumPy": (published.plain_radius, 1000), "cache-sized blocks": (published.radius, None)}
-    for what, (radius, target) in recipes.items():
-        theirs = 1000 / seconds(lambda radius=radius: [radius(abs(label - new[:1000])) for label in one_hot])
+    dense = published(abs(one_hot[labels] - probabilities), reference="simplex").shape.ranks
+    grid, potential = dense.transport.grid.astype(float), dense.transport.potential * dense.whitening.scale[0]
+    ours = len(new) / seconds(partial(fit_label_sets(probabilities, labels, method="otcp").predict_set, new))
+    recipes = {
+        "plain NumPy": (lambda scores: np.argmax(scores @ grid.T - potential, axis=1), 1000),
+        "cache-sized blocks": (lambda scores: blocked_argmax(scores, grid, potential), None),
+    }
+    for what, (cells, target) in recipes.items():
+        theirs = 1000 / seconds(lambda cells=cells: [cells(abs(label - new[:1000])) for label in one_hot])
         note = f"{ours / 1e6:.1f}M against {theirs:,.0f} rows/s"
         yield Figure(
             f"letter: `otcp` sets over the published recipe by label, in {what}",

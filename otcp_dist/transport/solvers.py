@@ -34,6 +34,8 @@ class Solution:
 
 def merge(solutions: Sequence[Solution]) -> Solution:
     """Average the potentials. The result is again one convex potential, as cheap to apply as a chunk's."""
+    if len(solutions) == 1:
+        return solutions[0]
     rows = [solution.rows for solution in solutions]
     return Solution(
         potential=np.average([solution.potential for solution in solutions], axis=0, weights=rows),
@@ -62,9 +64,14 @@ class Solver:
     """Whether the exact solver returns one defined potential. When some rows exactly fill some cells, many
     potentials are optimal, and which of them POT finds depends on its version."""
 
+    @property
+    def sorts(self) -> bool:
+        """Whether solving is only a sort, so that a chunk may be of any size."""
+        return self.kind == "exact" and self.unique and self.grid.shape[1] == 1
+
     def __call__(self, chunk: Floats) -> Solution:
         """Solve for the (n, d) chunk, or raise SolverError: POT itself only warns."""
-        if self.kind == "exact" and self.unique and self.grid.shape[1] == 1:
+        if self.sorts:
             return self._sort(chunk[:, 0])
         gain = chunk.astype(np.float64) @ self.grid.T.astype(np.float64)
         # Terms that depend on the row alone change neither the plan nor the grid's potential.

@@ -49,7 +49,8 @@ class Problem:
             whitening = by_covariance(scores)  # A density serves every level, and so must its units.
         rows, outputs = scores.shape
         parts: tuple[Floats, ...] = (scores,)
-        if "auto" in (settings.smoothing, settings.method) and folds.turns(rows):
+        tuned = settings.method == "auto" or (settings.smoothing == "auto" and outputs > 1)
+        if tuned and folds.turns(rows):
             parts = tuple(scores[fold] for fold in folds.folds(rows))
         if settings.smoothing != "auto" and settings.smoothing > 0:
             # Solved at the temperature that it is applied at, Sinkhorn gives the entropic map itself.
@@ -88,6 +89,8 @@ class Problem:
         if self.settings.method == "published":
             return [self.whitening(scores).T]
         points = solvable(self.whitening(scores))
+        if self.solver.sorts:
+            return [points]
         count = math.ceil(len(points) / self.settings.rows_per_chunk)
         return [points[start::count] for start in range(count)]
 

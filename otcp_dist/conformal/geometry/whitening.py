@@ -1,7 +1,7 @@
 """An affine change of units that makes the scores round, and that one wild row cannot spoil."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from typing import Self
@@ -109,8 +109,11 @@ def by_size(scores: Floats, confidence: float) -> Whitening:
     The search starts from the covariance, and goes only as far as held-out rows gain from it.
     """
     rows, outputs = scores.shape
-    if outputs == 1 or has_few_rows(scores):
-        return by_covariance(scores)
+    if has_few_rows(scores):
+        return _by_shrunk_covariance(scores)
+    if outputs == 1:  # There is no shape to find. A Gaussian's spread is 1.645 standard deviations.
+        median = np.median(scores, axis=0)
+        return replace(Whitening.scaling(_invertible(spread(scores - median, median) / 1.645)), centre=median)
     log_sizes = np.zeros(_STEPS)
     turns = folds.turns(rows)
     for held in folds.folds(rows)[:turns]:
@@ -146,6 +149,8 @@ def has_few_rows(scores: Floats) -> bool:
 def degenerate_outputs(scores: Floats) -> tuple[Bools, Bools]:
     """Return which outputs are constant, and which others are combinations of each other."""
     constant = np.ptp(scores, axis=0) <= _ROUNDING * abs(scores).max(axis=0)
+    if scores.shape[1] == 1:
+        return constant, np.zeros(1, bool)
     # A row of the mixing is this long only if the other outputs explain all but a millionth of a variance.
     dependent = np.linalg.norm(by_covariance(scores).mixing, axis=1) > 1e3
     return constant, dependent & ~constant

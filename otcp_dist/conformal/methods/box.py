@@ -3,10 +3,11 @@
 import math
 from bisect import bisect_left
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
-from otcp_dist.arrays import Floats, Ints
+from otcp_dist.arrays import Floats
 from otcp_dist.conformal import folds
 from otcp_dist.conformal.fit.problem import Problem
 from otcp_dist.conformal.geometry.nested_boxes import RISE, NestedBoxes
@@ -88,17 +89,8 @@ def _shortest_boxes(scores: Floats, confidence: float, simplex: bool) -> NestedB
     own = _left_out_for(scores, ordered, confidence, simplex)
     counts = _left_out_counts(ordered, own)
 
-    # `skipped[count]` is how many of the rows left out are below each output's interval.
-    skipped = {own: _shortest(ordered, own, simplex)}
-    before = own
-    for count in [count for count in counts if count > own][::-1]:
-        skipped[count] = _shortest(ordered, count, simplex, skipped[before], count - before)
-        before = count
-    before = own
-    for count in [count for count in counts if count < own]:
-        skipped[count] = _shortest(ordered, count, simplex, skipped[before], count - before)
-        before = count
-    lower, upper = np.array([_corners(ordered, count, skipped[count]) for count in counts]).swapaxes(0, 1)
+    intervals = np.array([_nested_intervals(column, counts, own, simplex) for column in ordered.T])
+    lower, upper = intervals.T
 
     centre = np.zeros(outputs) if simplex else lower[0] / 2 + upper[0] / 2
     scale = spread(scores - centre, centre)
@@ -122,7 +114,8 @@ def _left_out_for(scores: Floats, ordered: Floats, confidence: float, simplex: b
         return max(int((1 - confidence) * rows), 1)
 
     def too_small(left_out: int) -> bool:
-        lower, upper = _corners(ordered, left_out, _shortest(ordered, left_out, simplex))
+        ends = [_nested_intervals(column, [left_out], left_out, simplex)[0] for column in ordered.T]
+        lower, upper = np.transpose(ends)
         return bool(((lower <= scores) & (scores <= upper)).all(axis=1).mean() < confidence)
 
     return max(bisect_left(range(rows - 1), True, key=too_small) - 1, 1)
@@ -140,31 +133,30 @@ def _left_out_counts(ordered: Floats, own: int) -> list[int]:
     return sorted(counts, reverse=True)
 
 
-def _shortest(
-    ordered: Floats, left_out: int, simplex: bool, neighbour: Ints | None = None, change: int = 0
-) -> Ints:
-    """Return how many rows to skip below each output's shortest interval that leaves out so many.
+def _nested_intervals(
+    column: Floats, counts: list[int], own: int, simplex: bool
+) -> list[tuple[float, float]]:
+    """Return the ends of an interval that leaves out each count of the sorted column.
 
-    The interval is nested with one that skips `neighbour` rows and leaves out `change` fewer.
+    That of `own` is the shortest. Working away from it, each other is the shortest that nests with the last.
     """
-    rows, outputs = ordered.shape
-    if simplex:
-        return np.zeros(outputs, int)
-    least, most = np.zeros(outputs, int), np.full(outputs, left_out)
-    if neighbour is not None:
-        least = np.maximum(neighbour + min(change, 0), 0)
-        most = np.minimum(neighbour + max(change, 0), left_out)
-    skipped = np.empty(outputs, int)
-    for k, column in enumerate(ordered.T):
-        choices = np.arange(least[k], most[k] + 1)
-        half_widths = column[choices + rows - 1 - left_out] / 2 - column[choices] / 2
-        # Of those that are as short but for luck, take the one with the most equal tails.
-        short = choices[half_widths <= half_widths.min() * (1 + _LUCK / math.sqrt(rows))]
-        skipped[k] = short[abs(short - left_out / 2).argmin()]
-    return skipped
+    # For each count, how many of the rows left out are below the interval.
+    below = dict.fromkeys(counts, 0)
+    if not simplex:
+        below[own] = _shortest(column, own, 0, own)
+        place = counts.index(own)
+        for wider, count in pairwise(counts[place::-1]):
+            below[count] = _shortest(column, count, below[wider], below[wider] + count - wider)
+        for narrower, count in pairwise(counts[place:]):
+            least = max(below[narrower] - (narrower - count), 0)
+            below[count] = _shortest(column, count, least, min(below[narrower], count))
+    return [(column[below[count]], column[below[count] - count - 1]) for count in counts]
 
 
-def _corners(ordered: Floats, left_out: int, skipped: Ints) -> tuple[Floats, Floats]:
-    rows, outputs = ordered.shape
-    each = np.arange(outputs)
-    return ordered[skipped, each], ordered[skipped + rows - 1 - left_out, each]
+def _shortest(column: Floats, left_out: int, least: int, most: int) -> int:
+    """Return how many rows, from `least` to `most`, lie below the shortest interval with so many out."""
+    span = len(column) - 1 - left_out
+    half_widths = column[least + span : most + span + 1] / 2 - column[least : most + 1] / 2
+    # Of those that are as short but for luck, take the one with the most equal tails.
+    short = least + np.flatnonzero(half_widths <= half_widths.min() * (1 + _LUCK / math.sqrt(len(column))))
+    return int(short[abs(short - left_out / 2).argmin()])
