@@ -16,6 +16,13 @@ NO_VALUE = "(missing)"
 """The key of a row that has none."""
 
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
+_SAME_KEY = (
+    (r"^(-?\d+)\.0+$", r"\1"),
+    # A time is spelled alike in any unit, and midnight as its date.
+    (r"^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(?:\.0+|(\.\d*[1-9])0*)?(Z|[+-]\d\d:?\d\d)?$", r"\1 \2\3\4"),
+    (r"^(\d{4}-\d\d-\d\d) 00:00:00$", r"\1"),
+)
+"""Patterns of text that stand for one key, each with the spelling that is kept."""
 
 
 def as_text(values: Any) -> pa.Array:
@@ -29,10 +36,11 @@ def as_text(values: Any) -> pa.Array:
     array = _as_column(values)
     if pa.types.is_floating(array.type):
         return _floats_as_text(array)
-    if array.type not in _TEXT_TYPES and not pa.types.is_decimal(array.type):
+    if pa.types.is_integer(array.type) or pa.types.is_boolean(array.type):
         return array.cast(pa.string())
     text = pc.utf8_normalize(pc.utf8_trim_whitespace(array.cast(pa.string())), "NFC")
-    text = pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
+    for pattern, replacement in _SAME_KEY:
+        text = pc.replace_substring_regex(text, pattern, replacement)
     text = pc.if_else(pc.match_substring_regex(text, "^(?i:true|false)$"), pc.ascii_lower(text), text)
     return pc.if_else(pc.equal(text, ""), None, text)
 
@@ -121,6 +129,8 @@ def _as_column(values: Any) -> pa.Array:
 def _from_python(values: Any) -> Any:
     if not hasattr(values, "dtype"):
         values = list(values)
+    if getattr(values, "ndim", 1) != 1:
+        raise TypeError("Keys must be a vector.")
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):

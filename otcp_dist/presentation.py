@@ -1,5 +1,6 @@
 """A job's result as rows of text, for a terminal or a Prefect artifact."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -34,13 +35,24 @@ def text(value: Any) -> str:
         case int():
             return f"{value:,}"
         case float():
-            return f"{value:.4g}"
+            return _number(value)
         case list() | tuple():
             return ", ".join(map(text, value))
         case dict():
             return "; ".join(f"{_label(key)} {text(item)}" for key, item in value.items())
     # A control character in a user's column name must not drive the terminal.
     return "".join(character if character.isprintable() else " " for character in str(value))
+
+
+def _number(value: float) -> str:
+    """Show four figures, or more where a level or a coverage just under 1 would pass for 1.
+
+    >>> _number(0.999968), _number(1.0), _number(12.3456)
+    ('0.999968', '1', '12.35')
+    """
+    if 0.9995 < value < 1:
+        return f"{value:.{1 - math.floor(math.log10(1 - value))}f}".rstrip("0")
+    return f"{value:.4g}"
 
 
 def _is_table(value: Any) -> bool:

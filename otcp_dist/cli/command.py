@@ -4,6 +4,7 @@ import inspect
 import os
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -76,21 +77,26 @@ def _as_flow(entry: Entry, job: Job) -> dict[str, Any]:
 
 def _annotation(name: str, field: FieldInfo, positional: bool) -> Any:
     """Values stay text here. The settings convert them, so a flag and a job file give the same errors."""
-    default = "" if field.is_required() or field.default in (None, (), "") else f" Default: {field.default}."
-    if positional:
-        return Annotated[
-            str | None, typer.Argument(metavar=name.upper(), help=f"{field.description}{default}")
-        ]
-    panel = next((title for title, settings in _PANELS.items() if name in settings.model_fields), None)
+    described = str(field.description)
     if field.annotation is bool:
-        both = f"{flag(name)}/{flag('no_' + name)}" if field.default else flag(name)
-        return Annotated[bool | None, typer.Option(both, help=field.description, rich_help_panel=panel)]
+        spellings = f"{flag(name)}/{flag('no_' + name)}" if field.default else flag(name)
+        return Annotated[bool | None, typer.Option(spellings, help=described, rich_help_panel=_panel(name))]
     kind = str(field.annotation)
     choices = re.fullmatch(r"typing\.(?:Optional\[typing\.)?Literal\[([^]]*)\]+", kind)
-    described = f"{field.description}{f' One of {choices[1]}.' if choices else ''}{default}"
-    metavar = "NAMES" if "tuple" in kind else "N" if re.search(r"\b(int|float)\b", kind) else "TEXT"
-    option = typer.Option(flag(name), metavar=metavar, help=described, rich_help_panel=panel)
-    return Annotated[list[str] | None, option] if "tuple" in kind else Annotated[str | None, option]
+    if choices:
+        described += f" One of {choices[1]}."
+    if not field.is_required() and field.default not in (None, (), ""):
+        described += f" Default: {field.default}."
+    if positional:
+        return Annotated[str | None, typer.Argument(metavar=name.upper(), help=described)]
+    option = partial(typer.Option, flag(name), help=described, rich_help_panel=_panel(name))
+    if "tuple" in kind:
+        return Annotated[list[str] | None, option(metavar="LIST")]
+    return Annotated[str | None, option(metavar="N" if re.search(r"\b(int|float)\b", kind) else "TEXT")]
+
+
+def _panel(name: str) -> str | None:
+    return next((title for title, settings in _PANELS.items() if name in settings.model_fields), None)
 
 
 def _set_parameters(function: Callable[..., None], annotations: dict[str, Any]) -> None:

@@ -4,10 +4,13 @@ import atexit
 import gc
 import os
 import sys
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
 from otcp_dist.cli import command, demo, serve
+from otcp_dist.cli.help import Command, Group
 from otcp_dist.errors import OtcpError
 from otcp_dist.presentation import text
 from otcp_dist.runtime.allocator import reuse_freed_memory
@@ -16,7 +19,7 @@ from otcp_dist.settings.catalog import CATALOG
 
 def make_app(chosen: str = "") -> typer.Typer:
     """Build every command, or only the chosen one, which starts sooner."""
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app = typer.Typer(cls=Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     examples = (
         "otcp demo",
         "otcp calibrate history.parquet --store store",
@@ -24,7 +27,11 @@ def make_app(chosen: str = "") -> typer.Typer:
     )
 
     @app.callback(epilog=command.epilog(*examples))
-    def otcp() -> None:
+    def otcp(
+        version: Annotated[
+            bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+        ] = False,
+    ) -> None:
         """Turn any model's predictions into joint regions or label sets with guaranteed coverage."""
 
     demo.register(app)
@@ -32,7 +39,15 @@ def make_app(chosen: str = "") -> typer.Typer:
         command.register(app, entry)
     if chosen not in CATALOG:
         serve.register(app)
+    for each in app.registered_commands:
+        each.cls = Command
     return app
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"otcp-dist {metadata.version('otcp-dist')}")
+        raise typer.Exit
 
 
 def main() -> None:

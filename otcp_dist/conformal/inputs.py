@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from otcp_dist.arrays import Floats
 from otcp_dist.errors import InputError
@@ -21,7 +22,7 @@ def as_matrix(
     width = names if isinstance(names, int) else len(names)
     columns = column_names(values)
     try:
-        matrix = np.asarray(values, np.float64)
+        matrix = _as_floats(values)
     except (TypeError, ValueError) as error:
         raise InputError(f"The {what} must be a table of numbers: {error}.") from None
     if not isinstance(names, int) and columns:
@@ -35,7 +36,14 @@ def as_matrix(
 
 def as_keys(values: Any, what: str, rows: int | None = None) -> Keys:
     """Spell groups or labels as a table's are. There must be one for each of `rows`, if that is given."""
-    keys = Keys.of(values)
+    if isinstance(values, str):
+        raise InputError(f"The {what} must have one entry for each row, not the one text {values[:40]!r}.")
+    try:
+        keys = Keys.of(_as_vector(values))
+    except (pa.ArrowException, TypeError):
+        raise InputError(
+            f"The {what} must be one column of texts or numbers, with one for each row."
+        ) from None
     if rows is not None and len(keys) != rows:
         raise InputError(f"There are {rows:,} rows, but {len(keys):,} {what}. Give one for each row.")
     return keys
@@ -48,6 +56,30 @@ def require_finite(matrix: Floats, what: str) -> Floats:
             f"Row {row + 1:,} of the {what} has a missing or infinite value. Fix or drop the row."
         )
     return matrix
+
+
+def _as_floats(values: Any) -> Floats:
+    """Every kind of missing value becomes NaN, as it does in a table."""
+    if np.ma.isMaskedArray(values):
+        return np.asarray(np.ma.filled(values.astype(np.float64), np.nan))
+    try:
+        return np.asarray(values, np.float64)
+    except TypeError:  # NumPy does not know pandas's NA.
+        import pandas as pd
+
+        objects = np.asarray(values, object)
+        return np.where(pd.isna(objects), np.nan, objects).astype(np.float64)
+
+
+def _as_vector(values: Any) -> Any:
+    """Take a matrix or a data frame of one column for that column."""
+    if isinstance(values, list) and values and isinstance(values[0], list | tuple | np.ndarray):
+        values = np.array(values, object)
+    if tuple(getattr(values, "shape", ()))[1:] != (1,):
+        return values
+    if hasattr(values, "columns"):
+        return values[getattr(values, "column_names", values.columns)[0]]
+    return np.asarray(values)[:, 0]
 
 
 def _places(columns: list[str], names: tuple[str, ...], prefixes: tuple[str, ...], what: str) -> list[int]:

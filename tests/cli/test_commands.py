@@ -1,6 +1,8 @@
 import json
+import re
 import subprocess
 import sys
+from importlib import metadata
 
 import numpy as np
 import pytest
@@ -104,3 +106,18 @@ def test_help_and_score_import_only_what_they_need(run):
     assert not imported_by("--help") & (heavy | {"numpy", "pyarrow", "numba", "zarr", "dask"})
     run("calibrate", "good.parquet", "--store", "store")
     assert not imported_by("score", "good.parquet", "--store", "store", "--out", "out") & heavy
+
+
+def test_the_version_is_printed(run):
+    assert run("--version")[:2] == (0, f"otcp-dist {metadata.version('otcp-dist')}\n")
+
+
+@pytest.mark.parametrize("command", [[], ["calibrate"], ["serve"], ["demo"]], ids=str)
+def test_help_shows_no_value_beside_a_switch(run, command):
+    code, printed, _ = run(*command, "--help")
+    assert (code, "--help" in printed, "bool" in printed) == (0, True, False)
+
+
+def test_a_level_just_under_one_is_not_printed_as_one(run, tmp_path):
+    write(regression_table(np.random.default_rng(0).normal(size=(50_000, 1))), tmp_path / "many.parquet")
+    assert re.search(r"max confidence +0\.99996\n", run("calibrate", "many.parquet", "--store", "store")[1])

@@ -12,7 +12,7 @@ import numpy as np
 
 from otcp_dist.arrays import Ints
 from otcp_dist.conformal.thresholds.order_statistics import rows_needed, threshold_position
-from otcp_dist.keys import Keys
+from otcp_dist.keys import Keys, as_text
 from otcp_dist.lazy import lazy
 from otcp_dist.settings.fit import MIN_FIT_ROWS
 
@@ -60,7 +60,9 @@ class Groups:
 
     @lazy
     def _places(self) -> dict[str | None, int]:
-        return {name: place for place, name in enumerate(self.names)}
+        # An earlier release may have stored another spelling, and a class is named as its column is.
+        respelled = {name: place for place, name in enumerate(as_text(self.names).to_pylist())}
+        return respelled | {name: place for place, name in enumerate(self.names)}
 
 
 def rows_for_own_threshold(confidence: float) -> int:
@@ -74,7 +76,8 @@ def rows_for_own_threshold(confidence: float) -> int:
 
 def is_large(rows: Any, confidence: float) -> Any:
     """Whether a group of so many rows has enough for its own threshold, and half as many again to fit on."""
-    return rows > 1.5 * rows_for_own_threshold(confidence)
+    enough = max(rows_for_own_threshold(confidence), 2 * MIN_FIT_ROWS)
+    return rows > 1.5 * enough
 
 
 def fit_rows_allowed(counts: Ints, confidence: float, share: float = 0.5) -> Ints:

@@ -19,7 +19,7 @@ from otcp_dist.store.versions import Store
 from tests.helpers import regression_table
 from tests.streams import DAY, START, stream
 
-PLAIN = {"method": "ellipsoid", "grid_size": 16}
+PLAIN = {"adapt": "off", "method": "ellipsoid", "grid_size": 16}
 
 
 def drawn_from(table, **options):
@@ -62,8 +62,8 @@ def test_any_table_with_enough_rows_is_calibrated_whatever_its_groups(sizes, con
 @pytest.mark.parametrize("in_memory", [2**23, 5 * 400])
 def test_no_row_is_on_both_sides_and_no_group_falls_short(rng, monkeypatch, fit_rows, in_memory):
     monkeypatch.setattr(drawing, "_NUMBERS_IN_MEMORY", in_memory)
-    groups = rng.permutation(np.repeat(np.arange(22), [2000, 1000, *[25] * 20]))
-    table = regression_table(rng.normal(size=(3500, 1)), g=groups)
+    groups = rng.permutation(np.repeat(np.arange(22), [2000, 1000, *[30] * 20]))
+    table = regression_table(rng.normal(size=(3600, 1)), g=groups)
     drawn, [threshold] = drawn_from(table, group="g", fit_rows=fit_rows)
     assert not set(drawn.rows.position) & set(threshold.position)
     assert min(threshold.cases.group.counts().values()) >= 19
