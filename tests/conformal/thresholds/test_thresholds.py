@@ -121,3 +121,11 @@ def test_weighted_values_give_the_threshold_of_their_repeats(rng, claimed_rows):
     found = select_one(lambda binning: binning(values, groups, weights), claimed_rows, 1, 0.9, id, like=like)
     assert found.rows == [10_000]
     assert found.values[found.places_at(0.9)] == np.sort(values.repeat(weights))[54_006 - 1]
+
+
+def test_a_last_group_without_rows_takes_the_threshold_of_all_others_together(rng):
+    groups = rng.integers(3, size=3000, dtype="i4")
+    values = (rng.exponential(size=3000) * (1 + groups)).round(1).astype("f4")
+    found = select_one(lambda binning: binning(values, groups), 3000, 4, 0.9, id, may_pool_last=True)
+    expected = [*(exact(values[groups == group], 0.9) for group in range(3)), exact(values, 0.9)]
+    assert (found.pooled, found.values[found.places_at(0.9)].tolist()) == (True, expected)

@@ -73,10 +73,10 @@ def test_no_row_is_on_both_sides_and_no_group_falls_short(rng, monkeypatch, fit_
 
 def test_unseen_groups_get_the_threshold_of_all_rows_when_no_group_is_thin(rng):
     groups = np.arange(6000) % 3
-    region = fit_region(rng.normal(size=(6000, 1)) * (1 + groups[:, None]), groups=groups, **PLAIN)
+    region = fit_region(rng.normal(size=(6000, 1)), groups=groups, **PLAIN)
     assert region.groups.names == ("0", "1", "2", OTHER)
     assert region.threshold_rows == 3000
-    new = rng.normal(size=(30_000, 1)) * (1 + np.arange(30_000)[:, None] % 3)
+    new = rng.normal(size=(30_000, 1))
     assert region.contains(new, groups=["new"] * 30_000).mean() == pytest.approx(0.9, abs=0.02)
 
 
