@@ -28,8 +28,8 @@ def standardised(scores: Floats, centre: Floats, scale: Floats) -> Floats:
 
 
 def deviations(values: Floats, scale: Floats) -> Floats:
-    """Undo `standardised`, but for the centre. The result is cut to the range of a float."""
-    largest = np.finfo(np.float64).max
+    """Undo `standardised`, but for the centre. The result is cut so that widths are still finite."""
+    largest = np.finfo(np.float64).max / 4
     with np.errstate(over="ignore"):
         result = values * scale
         far = abs(values) > FAR

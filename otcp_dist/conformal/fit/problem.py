@@ -18,6 +18,9 @@ from otcp_dist.transport.solvers import Solution, Solver, merge
 
 _CHUNKS = 16
 """Averaging more potentials no longer improves a smooth map. The hard map gains from twice as many."""
+_RAW_LIMIT = 1e4
+"""Under `published`, a row farther out than this many spreads is solved for at this distance. It takes the
+same outermost grid point, and the solver keeps its precision for the other rows."""
 _REGULARIZATION = 0.1
 """Sinkhorn's, when the temperature is not yet known: mild for whitened scores, and quick to converge."""
 
@@ -87,7 +90,7 @@ class Problem:
     def chunks(self, scores: Floats) -> list[Floats]:
         """Deal the scores, whitened, into chunks of about equal size."""
         if self.settings.method == "published":
-            return [self.whitening(scores).T]
+            return [_drawn_in(self.whitening(scores), _RAW_LIMIT)]
         points = solvable(self.whitening(scores))
         if self.solver.sorts:
             return [points]
@@ -141,6 +144,9 @@ def temperature_unit(outputs: int, simplex: bool) -> float:
 
 def solvable(points: Floats) -> Floats:
     """Return (d, n) points as rows, with the wildest drawn in: only their direction bears on the plan."""
-    limit = np.float32(12 + 3 * math.sqrt(len(points)))  # Far beyond a Gaussian's distance, near `sqrt(d)`.
+    return _drawn_in(points, 12 + 3 * math.sqrt(len(points)))  # A Gaussian's distance is near `sqrt(d)`.
+
+
+def _drawn_in(points: Floats, limit: float) -> Floats:
     rows: Floats = (points * (limit / np.maximum(np.linalg.norm(points, axis=0), limit))).T
     return rows

@@ -70,6 +70,8 @@ class NestedBoxes:
         half_widths = np.maximum((below + above) / 2, sliver)
         sides = np.maximum.accumulate(np.array([below, above]) + margin[:, None] * half_widths, axis=1)
         rise = RISE * np.arange(len(counts))
+        if values[-1] < RISE:  # All rows tie at the centre, so the slivers set the pace for any that do not.
+            values[:] = RISE
         levels = values[counts - 1] * (1 + rise) + _ROUNDING * rise
         return cls(centre, scale, levels, sides + rise[:, None] * sides.mean(axis=0)).extended()
 

@@ -96,6 +96,15 @@ def spread(deviations: Floats, centre: Floats | float = 0.0) -> Floats:
     return _invertible(size)
 
 
+def by_scale(scores: Floats) -> Whitening:
+    """Divide scores that are never negative by their spread, which leaves zero where it is."""
+    scale, seen = spread(scores), scores.any(axis=0)
+    if has_few_rows(scores) and seen.any():
+        # A score that is zero in these few rows need not be so in the next, which would then decide all.
+        scale[~seen] = np.exp(np.log(scale[seen]).mean())
+    return Whitening.scaling(scale)
+
+
 def by_covariance(scores: Floats) -> Whitening:
     """Whiten by the mean and covariance of all but the wild rows."""
     if has_few_rows(scores):

@@ -13,7 +13,7 @@ from otcp_dist.conformal.fit.problem import Problem
 from otcp_dist.conformal.geometry.nested_boxes import RISE, NestedBoxes
 from otcp_dist.conformal.geometry.ordering import Ordering, Shape, Volumes
 from otcp_dist.conformal.geometry.ranks import RankMap, View
-from otcp_dist.conformal.geometry.whitening import Whitening, by_covariance, spread
+from otcp_dist.conformal.geometry.whitening import by_covariance, by_scale, spread
 from otcp_dist.transport import far
 
 _PLENTY = 512
@@ -76,7 +76,7 @@ def _volumes(boxes: NestedBoxes, thresholds: Floats, simplex: bool) -> Volumes:
 
 def _scaled_boxes(scores: Floats, simplex: bool) -> NestedBoxes:
     """Few rows tell a centre and a scale, but no quantiles: every box is a multiple of one."""
-    whitening = Whitening.scaling(spread(scores)) if simplex else by_covariance(scores)
+    whitening = by_scale(scores) if simplex else by_covariance(scores)
     sides = np.ones((2, 2, scores.shape[1]))
     sides[:, 0] = _THINNEST / 2
     return NestedBoxes(whitening.centre, whitening.scale, np.array([0.0, 1.0]), sides)

@@ -22,8 +22,8 @@ from otcp_dist.transport.kernels import hard_cells, norms
 
 _MAX_HULL_OUTPUTS = 3
 """Beyond this, the cells have too many corners to list, and nearly every region is unbounded anyway."""
-_MARGIN = 1e-2
-"""Of the bounds' width. Float32 blurs the borders between cells, most where they meet at a narrow angle."""
+_ROUNDING = 1e-6
+"""More than the relative error of a point in float32."""
 _FLAT = 1e-9
 """A component of a unit normal that is smaller than this is rounding."""
 
@@ -35,6 +35,8 @@ class Published(Ordering):
     The cell of a grid point on the grid's convex hull is unbounded, and so is any region that holds one.
     """
 
+    radii: Floats
+    """(m,) float32: the grid points', which rise."""
     extents: Floats
     """(2, m, d): the least and greatest points of the first cells, by rising radius. They may be infinite."""
     unbounded_from: float
@@ -43,12 +45,18 @@ class Published(Ordering):
     """The fit rows' covariance, which says where to look for a region's volume."""
 
     def values(self, view: View) -> Floats:
-        return view.radii
+        # Where cells tie, or float32 blurs a border, a score may get a cell whose bounds it is not within.
+        first_around = np.zeros(len(view.scores), int)
+        for lower, upper, column in zip(self.extents[0].T, self.extents[1].T, view.points, strict=True):
+            needed = np.maximum(np.searchsorted(-lower, -column), np.searchsorted(upper, column))
+            first_around = np.maximum(first_around, needed)
+        return np.maximum(view.radii, self.radii[first_around])
 
     def bounds(self, ranks: RankMap, thresholds: Floats) -> tuple[Floats, Floats]:
-        radii = norms(np.ascontiguousarray(ranks.transport.grid.T), ranks.simplex)
-        last = np.maximum(np.searchsorted(radii, thresholds, "right") - 1, 0)
-        lower, upper = self.extents[:, last] * ranks.whitening.scale + ranks.whitening.centre
+        last = np.maximum(np.searchsorted(self.radii, thresholds, "right") - 1, 0)
+        extents = self.extents[:, last]
+        extents = extents + _ROUNDING * abs(extents) * np.array([-1, 1])[:, None, None]
+        lower, upper = extents * ranks.whitening.scale + ranks.whitening.centre
         return lower, upper
 
     def volumes(self, ranks: RankMap, thresholds: Floats) -> Volumes:
@@ -59,7 +67,7 @@ class Published(Ordering):
 
         def values(points: Floats) -> Floats:
             scores = self.spread.invert(points)
-            radii = View(ranks, scores).radii
+            radii = self.values(View(ranks, scores))
             if ranks.simplex:
                 radii[(scores < 0).any(axis=1)] = np.inf
             return radii
@@ -88,18 +96,19 @@ class Published(Ordering):
 
 def fit(problem: Problem) -> Shape:
     ranks = problem.rank_map(temperature=0.0)
-    grid, potential = ranks.transport.grid, ranks.transport.potential
+    # One wild row can set the potential's mean, and float32 would then lose the other rows' differences.
+    potential = ranks.transport.potential - np.median(ranks.transport.potential)
+    ranks, grid = ranks.with_potential(potential), ranks.transport.grid
     if problem.outputs <= _MAX_HULL_OUTPUTS:
         extents = _cell_extents(grid.astype(np.float64), potential, problem.simplex)
         unbounded = ~np.isfinite(extents).all(axis=(0, 2))
     else:
         extents = np.array([np.full(grid.shape, -np.inf), np.full(grid.shape, np.inf)])
         unbounded = _outermost(grid)
-    lower, upper = np.minimum.accumulate(extents[0]), np.maximum.accumulate(extents[1])
-    margin = _MARGIN * np.nan_to_num(upper - lower, posinf=0) + _MARGIN * np.minimum(abs(lower), abs(upper))
     radii = norms(np.ascontiguousarray(grid.T), problem.simplex)
     ordering = Published(
-        extents=np.array([lower - margin, upper + margin]),
+        radii=radii,
+        extents=np.array([np.minimum.accumulate(extents[0]), np.maximum.accumulate(extents[1])]),
         unbounded_from=float(radii[unbounded].min()),
         spread=by_covariance(problem.scores),
     )
@@ -120,11 +129,12 @@ def _cell_extents(grid: Floats, potential: Floats, simplex: bool) -> Floats:
     # Lift each grid point to its potential. The slope of a lower facet of their hull is a corner shared by
     # the cells of that facet's points. With a copy above, an upright facet is a direction in which they run
     # on for ever.
-    heights = potential[owners] / (np.ptp(potential) or 1.0)
+    unit = np.ptp(potential) or 1.0
+    heights = potential[owners] / unit
     lifted = np.vstack([np.column_stack([grid, heights]), np.column_stack([grid, heights + 2])])
     hull = ConvexHull(lifted, qhull_options="Qt Q12")
     normals, rises = hull.equations[:, :outputs], hull.equations[:, outputs, None]
-    corners = -normals / np.minimum(rises, -_FLAT) * (np.ptp(potential) or 1.0)
+    corners = -normals / np.minimum(rises, -_FLAT) * unit
     corners = np.where(abs(rises) < _FLAT, np.copysign(np.inf, normals), corners)
     lower_or_upright = rises[:, 0] < _FLAT
     corners, members = corners[lower_or_upright], hull.simplices[lower_or_upright] % len(grid)
@@ -136,6 +146,7 @@ def _cell_extents(grid: Floats, potential: Floats, simplex: bool) -> Floats:
     lost = (lower > upper).any(axis=1)
     first = np.argmin(lost)
     lower[lost], upper[lost] = lower[first], upper[first]
+    lower[-1], upper[-1] = -np.inf, np.inf  # With the outermost cell, the region is all of space.
     return np.array([lower, upper])
 
 

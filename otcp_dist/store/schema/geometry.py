@@ -79,7 +79,7 @@ RECORDS = (
     Record(
         "published",
         f"{_METHODS}.published:Published",
-        {"extents": "array", "unbounded_from": "float", "spread": "whitening"},
+        {"radii": "array", "extents": "array", "unbounded_from": "float", "spread": "whitening"},
         family="ordering",
         since=2,
     ),
