@@ -1,15 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
+FLOORS := .venv-floors
+COMPILE := $(BIN)/uv pip compile --quiet --python-version 3.11 --no-header --no-annotate --all-extras pyproject.toml
 # .ci/run puts MinIO and other programs here.
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test test-slow lint bench constraints
+.PHONY: demo test test-floors test-slow lint bench constraints
 
 demo: .venv/.installed
 	$(BIN)/otcp demo
 
 test: .venv/.installed
-	$(BIN)/pytest -n 2 -m "not slow"
+	$(BIN)/pytest -n 2 -m "not slow and not forecasting"
+
+# The same tests on the oldest releases that pyproject.toml allows, which need Python 3.11 or 3.12.
+test-floors: $(FLOORS)/.installed
+	$(FLOORS)/bin/pytest -n 2 -m "not slow"
 
 test-slow: .venv/.installed
 	$(BIN)/pytest -m slow
@@ -25,12 +31,20 @@ bench: .venv/.installed
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt --group bench
 	$(BIN)/python -m benchmarks $(if $(DATA),--data $(DATA))
 
+# constraints-floors.txt has our own dependencies at their floors, and the newest of all else that fits them.
 constraints: .venv/.installed
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--extra s3 --group dev --group bench pyproject.toml -o constraints.txt
+	$(COMPILE) --universal --group dev --group bench -o constraints.txt
+	$(COMPILE) --resolution lowest-direct --no-deps | \
+		$(COMPILE) --group test --group forecasting -c - -o constraints-floors.txt
 
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet -c constraints.txt uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt -e ".[s3]" --group dev
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt -e ".[delta,s3]" --group dev
+	touch $@
+
+$(FLOORS)/.installed: constraints-floors.txt .venv/.installed
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FLOORS)
+	$(BIN)/uv pip install --quiet --python $(FLOORS)/bin/python --compile-bytecode -c constraints-floors.txt \
+		-e ".[delta,s3]" --group test --group forecasting
 	touch $@
