@@ -39,7 +39,7 @@ def free_port() -> int:
         return server.getsockname()[1]
 
 
-def wait_until(condition: Callable, what: str, seconds: float = 180):
+def wait_until(condition: Callable, what: str, seconds: float = 300):
     """Return the first true value of the condition."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -78,6 +78,12 @@ def running(command: list, log: Path, env: dict | None = None, cwd=None) -> Iter
                 with suppress(psutil.NoSuchProcess):
                     member.kill()
         process.wait()
+
+
+def is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def wait_for_service(process: subprocess.Popen, url: str, log: Path) -> None:
@@ -175,10 +181,13 @@ class Orchestrator:
         wait_until(lambda: answers(f"{self.url}/health") and self.request(path).is_success, name)
         return self.request(path).json()
 
+    def start(self, name: str) -> dict:
+        path = f"/deployments/{self.deployment(name)['id']}/create_flow_run"
+        return self.request(path, {"state": {"type": "SCHEDULED"}}).raise_for_status().json()
+
     def run(self, name: str) -> str:
         """Start a run, and return the state that it ends in."""
-        path = f"/deployments/{self.deployment(name)['id']}/create_flow_run"
-        run = self.request(path, {"state": {"type": "SCHEDULED"}}).raise_for_status().json()
+        run = self.start(name)
 
         def end() -> str | None:
             time.sleep(0.4)
@@ -192,6 +201,11 @@ class Orchestrator:
             "/flow_runs/filter", {"deployments": {"id": {"any_": [self.deployment(name)["id"]]}}}
         )
         return [run["state_type"] for run in runs.json()]
+
+    def is_idle(self, name: str) -> bool:
+        """Whether every run of a deployment without a schedule has ended."""
+        time.sleep(0.4)
+        return not {"SCHEDULED", "PENDING", "RUNNING"} & set(self.states(name))
 
     def everything(self) -> str:
         """Return the text that the server holds: parameters, states, logs and artifacts."""
@@ -221,22 +235,44 @@ def prefect_server(tmp_path_factory) -> Iterator[str]:
 
 
 @pytest.fixture
+def prefect_client(prefect_server):
+    """Points this process's flows at the server."""
+    import otcp_flows  # noqa: F401, isort: skip (before Prefect, so that its telemetry is off)
+    from prefect import get_client
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    with temporary_settings({PREFECT_API_URL: prefect_server}), get_client(sync_client=True) as client:
+        yield client
+
+
+@pytest.fixture
 def webhook():
-    """A server that keeps what it is sent in `.received`, after failing as often as `.failures` says."""
+    """A server that keeps what it is sent in `.received`, after failing as often as `.failures` says.
+
+    It fails with the status `.refusal`, and sends the caller to a page that answers any GET.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             server.failures -= 1
-            server.received += [body] * (server.failures < 0)
-            self.send_response(204 if server.failures < 0 else 503)
+            if server.failures < 0:
+                server.received.append(body)
+                self.send_response(204)
+            else:
+                self.send_response(server.refusal)
+                self.send_header("Location", "/elsewhere")
+            self.end_headers()
+
+        def do_GET(self):
+            self.send_response(200)
             self.end_headers()
 
         def log_message(self, *_):
             pass
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.received, server.failures = [], 0
+        server.received, server.failures, server.refusal = [], 0, 503
         server.url = f"http://127.0.0.1:{server.server_port}/hook/s3cr3t-token"
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         yield server

@@ -28,5 +28,17 @@ spec:
               valueFrom: { secretKeyRef: { name: passwords, key: PREFECT_API_AUTH_STRING } }
           readinessProbe:
             httpGet: { path: /api/health, port: 4200 }
+          # A server that hangs is restarted. The first start may take ten minutes, to make the database.
+          startupProbe:
+            httpGet: { path: /api/health, port: 4200 }
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: { path: /api/health, port: 4200 }
+            timeoutSeconds: 10
+            failureThreshold: 12
           resources:
             requests: { cpu: 500m, memory: 1Gi }
+          # For the leases. A restarted container would otherwise begin with an empty disk.
+          volumeMounts: [{ name: home, mountPath: /home/otcp/.prefect }]
+      volumes:
+        - { name: home, emptyDir: {} }

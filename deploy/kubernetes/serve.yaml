@@ -9,6 +9,8 @@ spec:
     metadata:
       labels: { app: serve }
     spec:
+      # Makes the pod's own first process collect the processes that a time-out has killed.
+      shareProcessNamespace: true
       containers:
         - name: main
           command: [otcp, serve, /etc/otcp/job.toml]

@@ -25,15 +25,13 @@ def serve(
     ] = False,
 ) -> None:
     """Score, monitor and recalibrate on schedules, until stopped."""
-    from otcp_flows import server, serving
+    from otcp_flows import serving, supervisor
 
     deployments = serving.deployments_of(config)
     for deployment in deployments:
-        crons = [getattr(each.schedule, "cron", "") for each in deployment.schedules or ()]
-        print(f"{deployment.flow_name}/{deployment.name}: {', '.join(crons) or 'no schedule'}", flush=True)
+        cron, _ = serving.cron_of(deployment) or ("no schedule", None)
+        print(f"{deployment.full_name}: {cron}", flush=True)
     if not check:
         # Until Prefect takes the signal over, it must still unwind, or the server would be left running.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-        with server.connected(port) as url:
-            print(f"Serving on {url.removesuffix('/api')}. Stop with Ctrl-C.", file=sys.stderr, flush=True)
-            serving.run(deployments, runs)
+        supervisor.serve(config, deployments, port, runs)

@@ -1,12 +1,10 @@
 """The jobs that run unattended, and their schedules."""
 
-import os
-import re
 from typing import Self
 
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from otcp_dist.settings.base import Location, Settings, StoreJob
+from otcp_dist.settings.base import Location, StoreJob
 from otcp_dist.settings.columns import CalibrationColumns, ColumnSettings
 from otcp_dist.settings.fit import FitSettings
 from otcp_dist.settings.policy import WINDOW, PolicySettings
@@ -53,26 +51,3 @@ class RecalibrateJob(WatchJob):
 class ArrivalsJob(LateLabels, PolicySettings, StoreJob):
     inbox: Location = Field(description="The folder or glob where files of predictions arrive.")
     outbox: Location = Field(description="The folder that gets one folder of scores for each file.")
-
-
-class ServeSettings(Settings):
-    """The keys of a job file that only `otcp serve` reads. They are never a flow's parameters."""
-
-    score_cron: str = "*/10 * * * *"
-    monitor_cron: str = "15 * * * *"
-    recalibrate_cron: str = "30 2 * * *"
-    timezone: str = "UTC"
-    retries: int = Field(3, ge=0, le=20)
-    retry_seconds: float = Field(30, ge=0)
-    timeout_hours: float = Field(6, gt=0, le=10_000)
-    webhook: SecretStr = Field(
-        default_factory=lambda: SecretStr(os.environ.get("OTCP_WEBHOOK", "")), validate_default=True
-    )
-
-    @field_validator("webhook")
-    @classmethod
-    def _from_the_environment(cls, value: SecretStr) -> SecretStr:
-        url = os.path.expandvars(value.get_secret_value())
-        if url and not re.fullmatch(r"https?://[^\s$]+", url):
-            raise ValueError("give an http or https URL, or a $VARIABLE that is set to one")
-        return SecretStr(url)

@@ -30,10 +30,10 @@ def unpacked_wheel(folder: Path) -> str:
 
 def test_the_compose_services_serve_the_example_job_from_the_wheel(stack, deploy, tmp_path, webhook):
     stack.extra = {"PYTHONPATH": unpacked_wheel(tmp_path / "wheel"), "OTCP_WEBHOOK": webhook.url}
-    stack.extra["PREFECT_RUNNER_POLL_FREQUENCY"] = "1"
+    stack.extra |= {"PREFECT_RUNNER_POLL_FREQUENCY": "1", "PREFECT_CLIENT_MAX_RETRIES": "1"}
     (deploy / "job.toml").write_text(stack.local((deploy / "job.toml").read_text()))
     stack.start_postgres()
-    stack.start("prefect")
+    server = stack.start("prefect")
     assert stack.start("bucket").wait(120) == 0
     fs, _ = open_location("s3://otcp")
     for folder, days in (("labelled", range(60)), ("inbox", [60])):
@@ -46,13 +46,21 @@ def test_the_compose_services_serve_the_example_job_from_the_wheel(stack, deploy
     stack.start("serve")
     prefect = Orchestrator(env["PREFECT_API_URL"], env["PREFECT_API_AUTH_STRING"])
 
-    for flow in ("recalibrate", "score-arrivals"):
-        # Its own schedule may have started it a moment ago, which cancels this run.
-        name = f"otcp-scheduled-{flow}/job-demand"
-        assert prefect.run(name) in ("COMPLETED", "CANCELLED"), stack.log("serve").read_text()
-
+    # The server dies in a run, stays away until Prefect's runner gives up, and returns with an empty disk.
+    recalibrate, log = "otcp-scheduled-recalibrate/job-demand", stack.log("serve")
+    prefect.start(recalibrate)
+    wait_until(lambda: "RUNNING" in prefect.states(recalibrate), "the run to start")
+    server.kill()
+    wait_until(lambda: "Waiting for the server" in log.read_text(), "the runner to give up")
+    stack.start("prefect")
+    wait_until(lambda: "COMPLETED" in prefect.states(recalibrate), "the run to be made again")
     assert Store("s3://otcp/store", "demand").current() == "v1"
-    wait_until(lambda: fs.exists("otcp/demand/scored/rows.parquet.scores/_otcp.json"), "the scores")
+
+    # Its own schedule may have started it a moment ago, which cancels this run.
+    assert prefect.run("otcp-scheduled-score-arrivals/job-demand") in ("COMPLETED", "CANCELLED"), (
+        log.read_text()
+    )
+    wait_until(lambda: fs.exists("otcp/demand/scored/rows.parquet.scores/_SUCCESS"), "the scores")
     kept = prefect.everything().encode() + b"".join(fs.cat(fs.find("otcp")).values())
     kept += b"".join(log.read_bytes() for log in tmp_path.glob("*.log"))
     secrets = [env["AWS_SECRET_ACCESS_KEY"], env["AWS_ACCESS_KEY_ID"], webhook.url]

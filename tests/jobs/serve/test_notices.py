@@ -1,10 +1,12 @@
+import threading
+
 import pytest
 from pydantic import SecretStr
 
 from otcp_dist.errors import InputError
 from otcp_dist.jobs.serve import notices
-from otcp_dist.jobs.serve.notices import Notice, send
-from otcp_dist.settings.serve import ServeSettings
+from otcp_dist.jobs.serve.notices import Notice, send, send_unsent
+from otcp_dist.settings.schedules import ServeSettings
 from otcp_dist.store.versions import Store
 
 
@@ -26,6 +28,44 @@ def test_a_notice_that_was_not_taken_is_sent_again_and_the_url_stays_secret(webh
     webhook.failures = 4
     faults = [send(Notice("alarm", "low", "v1"), SecretStr(webhook.url), Store(tmp_path)) for _ in range(3)]
     assert faults == ["The webhook did not take the alarm notice: HTTP 503.", None, None]
+    assert len(webhook.received) == 1
+
+
+@pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
+def test_a_redirect_is_no_delivery_and_a_later_run_sends_the_notice(webhook, tmp_path, status):
+    webhook.failures, webhook.refusal = 6, status
+    address, store = SecretStr(webhook.url), Store(tmp_path)
+    notice = Notice("refused", "v2 was refused.", "v2")
+    assert f"HTTP {status}. Set webhook to the address that it redirects to." in send(notice, address, store)
+    assert f"HTTP {status}" in send_unsent(address, store)
+    assert webhook.received == []
+
+    assert [send_unsent(address, store), send_unsent(address, store), send(notice, address, store)] == [
+        None
+    ] * 3
+    assert [body["text"] for body in webhook.received] == ["otcp, model default: v2 was refused."]
+
+
+def test_each_broken_window_is_told_once_however_many_runs_find_it(webhook, tmp_path):
+    broken = [{"window": day, "reason": "y_a is stuck at 0."} for day in ("2024-01-05", "2024-01-06")]
+    for result in (
+        {"broken": broken[:1]},
+        {"broken": broken},
+        {"broken": broken, "stalled": "Too few rows."},
+    ):
+        for notice in Notice.of_result(result):
+            send(notice, SecretStr(webhook.url), Store(tmp_path))
+    assert [body["event"] for body in webhook.received] == ["broken", "broken", "failure"]
+    assert "2024-01-06" in webhook.received[1]["text"]
+
+
+def test_a_failure_is_told_though_the_store_hangs(webhook, tmp_path, monkeypatch):
+    release = threading.Event()
+    monkeypatch.setattr(notices, "_STORE_SECONDS", 0.05)
+    store = Store(tmp_path)
+    monkeypatch.setattr(store, "location", lambda *_: release.wait(60) and str(tmp_path / "late"))
+    assert send(Notice("failure", "stopped"), SecretStr(webhook.url), store) is None
+    release.set()
     assert len(webhook.received) == 1
 
 

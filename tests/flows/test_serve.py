@@ -55,7 +55,7 @@ def test_drift_is_caught_and_repaired_while_another_model_fails(tmp_path, webhoo
 
         # These two were started by their schedules alone.
         wait_until(lambda: events("broken") == ["failure"], "the broken model's notice")
-        wait_until((tmp_path / "scored/new.parquet.scores/_otcp.json").exists, "the scores")
+        wait_until((tmp_path / "scored/new.parquet.scores/_SUCCESS").exists, "the scores")
         assert len(pq.read_table(tmp_path / "scored")) == 400
         assert "s3cr3t" not in prefect.everything() + log.read_text()
 
