@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 from otcp_dist.errors import InputError, OtcpError, SolverError
 
 if TYPE_CHECKING:
+    from otcp_dist.api.forecasts import fit_bands
     from otcp_dist.api.jobs import (
         arrivals,
         backtest,
         calibrate,
         compare,
         evaluate,
+        history,
         load,
         monitor,
         promote,
@@ -23,10 +25,11 @@ if TYPE_CHECKING:
         watch,
         write_report,
     )
-    from otcp_dist.api.labels import fit_label_sets
+    from otcp_dist.api.labels import fit_label_sets, fit_tag_sets
     from otcp_dist.api.regions import fit_region
     from otcp_dist.conformal.label_sets import LabelSets
     from otcp_dist.conformal.region import Region
+    from otcp_dist.conformal.tag_sets import TagSets
     from otcp_dist.estimators import OTConformalClassifier, OTConformalRegressor
 
 __all__ = [
@@ -37,13 +40,17 @@ __all__ = [
     "OtcpError",
     "Region",
     "SolverError",
+    "TagSets",
     "arrivals",
     "backtest",
     "calibrate",
     "compare",
     "evaluate",
+    "fit_bands",
     "fit_label_sets",
     "fit_region",
+    "fit_tag_sets",
+    "history",
     "load",
     "monitor",
     "promote",
@@ -61,8 +68,11 @@ _HOMES = {
     "OTConformalClassifier": "estimators",
     "OTConformalRegressor": "estimators",
     "Region": "conformal.region",
+    "TagSets": "conformal.tag_sets",
+    "fit_bands": "api.forecasts",
     "fit_label_sets": "api.labels",
     "fit_region": "api.regions",
+    "fit_tag_sets": "api.labels",
 }
 """Where each name lives that is not a job."""
 
