@@ -19,7 +19,7 @@ from otcp_dist.files import FileSystem, delete_folder, for_each, is_local, read_
 
 Ticket: TypeAlias = dict[str, Any]
 
-_UPLOAD_BYTES = 16 << 20
+_UPLOAD_BYTES = 8 << 20
 """Of each request in an upload. S3 wants 5 MB or more, and at most 10,000 requests."""
 
 
@@ -106,28 +106,32 @@ class _UploadSink:
 
     def __init__(self, fs: FileSystem, upload: dict[str, str], thread: ThreadPoolExecutor) -> None:
         self._fs, self._upload, self._thread = fs, upload, thread
-        self._held = bytearray()
+        self._held: list[memoryview] = []
+        self._room = _UPLOAD_BYTES
         self._requests: list[Future[dict[str, Any]]] = []
 
     def write(self, data: bytes) -> None:
-        self._held += data
         # Some stores want all requests but the last to be of one size.
-        while len(self._held) > _UPLOAD_BYTES:
-            full, self._held = self._held, self._held[_UPLOAD_BYTES:]
-            del full[_UPLOAD_BYTES:]
-            self._send(full)
+        rest = memoryview(bytes(data))  # Arrow may hand over a buffer that it will fill again.
+        while len(rest) > self._room:
+            self._held.append(rest[: self._room])
+            rest = rest[self._room :]
+            self._send()
+        self._held.append(rest)
+        self._room -= len(rest)
 
     def finish(self) -> list[dict[str, Any]]:
         """Send the rest, and return what S3 needs to complete the upload."""
-        self._send(self._held)
+        self._send()
         return [request.result() for request in self._requests]
 
-    def _send(self, body: bytearray) -> None:
+    def _send(self) -> None:
+        body, self._held, self._room = b"".join(self._held), [], _UPLOAD_BYTES
         if self._requests:
             self._requests[-1].result()
         self._requests.append(self._thread.submit(self._request, len(self._requests) + 1, body))
 
-    def _request(self, number: int, body: bytearray) -> dict[str, Any]:
+    def _request(self, number: int, body: bytes) -> dict[str, Any]:
         answer = self._fs.call_s3("upload_part", PartNumber=number, Body=body, **self._upload)
         return {"PartNumber": number, "ETag": answer["ETag"]}
 
