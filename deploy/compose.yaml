@@ -77,7 +77,7 @@ services:
 
   dask-worker:
     <<: *dask
-    command: [dask, worker, "tls://dask-scheduler:8786", --nthreads, "2", --memory-limit, 4GiB, --no-dashboard, --dashboard-address, "127.0.0.1:0"]
+    command: [dask, worker, "tls://dask-scheduler:8786", --nthreads, "2", --memory-limit, 4GiB, --preload, otcp_dist.runtime.allocator, --no-dashboard, --dashboard-address, "127.0.0.1:0"]
     environment: *s3
     deploy: { replicas: 2 }
     depends_on: [dask-scheduler]

@@ -40,7 +40,7 @@ spec:
     spec:
       containers:
         - name: main
-          command: [dask, worker, "tls://dask-scheduler:8786", --nthreads, "2", --memory-limit, 4GiB, --no-dashboard, --dashboard-address, "127.0.0.1:0"]
+          command: [dask, worker, "tls://dask-scheduler:8786", --nthreads, "2", --memory-limit, 4GiB, --preload, otcp_dist.runtime.allocator, --no-dashboard, --dashboard-address, "127.0.0.1:0"]
           envFrom:
             - configMapRef: { name: dask }
             - configMapRef: { name: s3 }

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from typing import IO, Any, TypeVar, cast
 
 from otcp_dist.errors import OtcpError
+from otcp_dist.runtime.allocator import reuse_freed_memory
 from otcp_dist.runtime.session import Result, Watcher, run_job
 from otcp_dist.settings.base import Job
 from otcp_dist.settings.catalog import CATALOG
@@ -118,6 +119,7 @@ def main() -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     caller, command, job = pickle.load(sys.stdin.buffer)
     end_with(caller)
+    reuse_freed_memory()
     try:
         report = Ended(result=run_job(CATALOG[command], job, _Reporter(reports)))
     except Exception as error:
