@@ -1,6 +1,6 @@
 """Adapters `affine` and `scale`: each row's centre, scales and correlation as functions of its inputs."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -9,7 +9,7 @@ from otcp_dist.arrays import Floats
 from otcp_dist.conformal.adapt import Correlations, Frame, kernels
 from otcp_dist.conformal.adapt.encoding import Encoding, evenly
 from otcp_dist.conformal.adapt.network import Network, Parts, train
-from otcp_dist.conformal.adapt.trend import Trend
+from otcp_dist.conformal.adapt.trend import PowerLaws, Trend
 from otcp_dist.conformal.geometry.whitening import by_covariance
 
 _TREND_NUMBERS = 2**20
@@ -79,6 +79,14 @@ class Affine:
                 return replace(self, discount=Discount(share, float(low), float(high)))
         return self
 
+    def shared_by(self, centre: Floats) -> Self:
+        """Turn the frame of one radius into one that stretches all outputs alike, about their centre."""
+        trend, each = self.trend, np.zeros(len(centre), int)
+        laws = PowerLaws(*(array[each] for array in astuple(trend.laws)))
+        trend = Trend(centre, trend.unit[each], trend.slopes[each], trend.log_slopes[each], laws)
+        network = replace(self.network, last=self.network.last.repeat(len(centre), axis=0))
+        return replace(self, trend=trend, network=network, discount=Discount())
+
     @property
     def width(self) -> int:
         return len(self.encoding.origin)
@@ -88,7 +96,7 @@ class Affine:
         shift, scale, log_volumes, terms = kernels.frames(
             features,
             *(encoding.origin, encoding.unit, encoding.knots, encoding.slopes, encoding.gapped),
-            *(trend.origin, trend.unit, trend.slopes),
+            *(trend.origin, trend.unit, trend.slopes, trend.log_slopes),
             *(laws.input, laws.offset, laws.typical, laws.power),
             *(network.first, network.second, network.last, network.root),
             *(self.discount.share, self.discount.low, self.discount.high),

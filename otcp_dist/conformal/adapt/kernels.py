@@ -29,7 +29,7 @@ from otcp_dist.kernels.simd import (
 
 _ENCODING = ("f8[:, :]", "f8[::1]", "f8[::1]", "f4[:, ::1]", "f4[:, ::1]", "i8[::1]")
 _MAX_LOG = 16.0
-"""The network changes no scale by more than 2 to this power, which keeps every square within float32."""
+"""Only a power law changes a scale by more than 2 to this power. That keeps every square within float32."""
 
 
 @inlined
@@ -112,7 +112,7 @@ def _deviations(result: Array, column: Array, heads: Array, root: Array, triangu
 
 @kernel(
     *_ENCODING,
-    *("f8[::1]", "f8[::1]", "f4[:, ::1]"),
+    *("f8[::1]", "f8[::1]", "f4[:, ::1]", "f4[:, ::1]"),
     *("i8[::1]", "f8[::1]", "f8[::1]", "f8[::1]"),
     *("f4[:, ::1]", "f4[:, ::1]", "f4[:, ::1]", "f4[:, ::1]"),
     *("f8", "f8", "f8"),
@@ -127,6 +127,7 @@ def frames(
     origin: Array,
     unit: Array,
     slopes: Array,
+    log_slopes: Array,
     law_input: Array,
     law_offset: Array,
     law_typical: Array,
@@ -162,7 +163,8 @@ def frames(
 
         log_volume = splat(0.0)
         for k in range(outputs):
-            log_scale = clamp(load(heads, outputs + k), -_MAX_LOG, _MAX_LOG)
+            log_scale = load(heads, outputs + k) + _dot(log_slopes[k], tile, 0, log_slopes.shape[1])
+            log_scale = clamp(log_scale, -_MAX_LOG, _MAX_LOG)
             if law_power[k] != 0:
                 source, offset, factor = law_input[k], law_offset[k], 1 / law_typical[k]
                 for lane in range(len(block)):

@@ -1,6 +1,6 @@
-"""The part of a frame that is fitted in closed form: a linear centre, and a power law for each scale.
+"""The part of a frame that is fitted in closed form: a linear centre, and a log-linear scale.
 
-It needs only tens of rows, it leaves the network a well-scaled problem, and the power law is the only part
+It needs only tens of rows, it leaves the network a well-scaled problem, and its power laws are the only part
 of a frame that goes on changing beyond the inputs that were seen.
 """
 
@@ -16,7 +16,9 @@ _ROUNDS = 3
 """The centre and the scale are each fitted given the other, in turn."""
 _MAX_POWER = 1.25
 _MAX_SLOPES = 24
-"""The most inputs in one output's centre."""
+"""The most inputs in one regression."""
+_LEAST_GAIN = 7.0
+"""The deviance that a regression must gain beyond its penalty, which noise seldom does."""
 _RIDGES = np.array([1e-4, 1e-3, 1e-2, 1e-1, 1.0])
 _DEGREES_OF_FREEDOM = 6
 
@@ -41,12 +43,16 @@ class PowerLaws:
 
 @dataclass(frozen=True)
 class Trend:
-    """The centre is `origin + unit * (slopes @ standardised inputs)`, and the scale `unit * laws(inputs)`."""
+    """With `z` the standardised inputs, the centre is `origin + unit * (slopes @ z)`.
+
+    The scale is `unit * laws(inputs) * 2 ** (log_slopes @ z)`.
+    """
 
     origin: Floats
     unit: Floats
     slopes: Floats
     """(d, f) float32."""
+    log_slopes: Floats
     laws: PowerLaws
 
     @classmethod
@@ -61,19 +67,30 @@ class Trend:
         residuals = errors - (median - start) / unit
         candidates = _Candidates.of(inputs)
         scales: Floats = np.full_like(errors, 1e-4)
+        log_slopes = np.zeros((errors.shape[1], inputs.shape[1]))
         coefficients = np.zeros((errors.shape[1], 1 + inputs.shape[1]))
-        terms = np.column_stack([np.ones(len(errors)), standardised]) if sloped else np.ones((len(errors), 1))
+        terms = np.ones((len(errors), 1))
+        if sloped:
+            terms = np.column_stack([terms, standardised])
         for _ in range(_ROUNDS):
             # Without the floor, errors that happen to be near zero would own the regression on logs.
-            laws = candidates.best(np.log(abs(residuals) + 0.03 * scales))
+            log_sizes = np.log(abs(residuals) + 0.1 * scales)
+            laws = candidates.best(log_sizes - standardised @ log_slopes.T)
             scales = laws(inputs)
+            log_slopes = _fit_log_slopes(standardised, log_sizes - np.log(scales))
+            scales *= np.exp(np.clip(standardised @ log_slopes.T, -11, 11))
             size = spread(residuals / scales) / 1.64
             scales *= size
             for k in range(errors.shape[1] if signed else 0):
                 fitted, residuals[:, k] = _fit_centre(terms, errors[:, k], scales[:, k], residuals[:, k])
                 coefficients[k, : len(fitted)] = fitted
-        slopes = np.ascontiguousarray(coefficients[:, 1:] / size[:, None], np.float32)
-        return cls(start + unit * coefficients[:, 0], unit * size, slopes, laws)
+        return cls(
+            start + unit * coefficients[:, 0],
+            unit * size,
+            np.ascontiguousarray(coefficients[:, 1:] / size[:, None], np.float32),
+            np.ascontiguousarray(log_slopes / np.log(2), np.float32),
+            laws,
+        )
 
 
 @dataclass(frozen=True)
@@ -135,24 +152,41 @@ def _fit_centre(terms: Floats, errors: Floats, scales: Floats, residuals: Floats
     table = (table - means) * np.sqrt(weights)[:, None]
     # A term that hardly varies is the proportional bias over again.
     norms = np.sqrt(np.einsum("nk,nk->k", table, table)[1:] + 1e-6 * len(table) * means[1:] ** 2 + 1e-300)
-    target, design = table[:, 0], table[:, 1:] / norms
-    products = target @ design
-    strongest = np.union1d(np.argsort(-abs(products))[:_MAX_SLOPES], [0])
-    coefficients = np.zeros(len(norms))
-    total = target @ target + 1e-300
-    best = -6.0  # What a centre must gain over none, so that noise seldom passes.
-    for chosen in (np.array([0]), strongest):
-        variances, axes = np.linalg.eigh(design[:, chosen].T @ design[:, chosen])
+    coefficients = _ridge(table[:, 1:] / norms, table[:, 0]) / norms
+    bias = means[0] - means[1:] @ coefficients
+    return coefficients, errors - terms @ coefficients - bias * scales
+
+
+def _fit_log_slopes(standardised: Floats, log_sizes: Floats) -> Floats:
+    """Regress what the outputs' log sizes share, and then what is each one's own."""
+    design = standardised - standardised.mean(axis=0, dtype=np.float64)
+    norms = np.linalg.norm(design, axis=0) + 1e-6
+    design /= norms
+    log_sizes = log_sizes - log_sizes.mean(axis=0)
+    shared = _ridge(design, log_sizes.mean(axis=1))
+    own = np.array([_ridge(design, column) for column in (log_sizes - (design @ shared)[:, None]).T])
+    return np.asarray((shared + own) / norms)
+
+
+def _ridge(design: Floats, target: Floats) -> Floats:
+    """Regress on none of the centred unit columns, on the strongest, or on many, as the rows bear out."""
+    products, total = target @ design, target @ target + 1e-300
+    strongest = np.argsort(-abs(products))[:_MAX_SLOPES]
+    coefficients = np.zeros(len(products))
+    best = -_LEAST_GAIN
+    for chosen in (strongest[:1], strongest):
+        columns = design[:, chosen]
+        variances, axes = np.linalg.eigh(columns.T @ columns)
         along = products[chosen] @ axes
         for ridge in _RIDGES:
             solution = along / (variances + ridge)
             left = max(1 - solution @ (2 * along - variances * solution) / total, 1e-12)
-            # Mallows' penalty, raised for the choice among inputs.
-            freedom = (variances / (variances + ridge)).sum() * len(norms) / len(strongest)
-            criterion = (len(target) - freedom) * np.log(left) + 2.5 * freedom
+            # Akaike's penalty, raised for the choice among the columns.
+            freedom = (variances / (variances + ridge)).sum()
+            penalty = freedom * (2 + 2 * np.log(len(products) / len(chosen)))
+            criterion = (len(target) - freedom) * np.log(left) + penalty
             if criterion < best:
                 best = criterion
                 coefficients[:] = 0
-                coefficients[chosen] = axes @ solution / norms[chosen]
-    bias = means[0] - means[1:] @ coefficients
-    return coefficients, errors - terms @ coefficients - bias * scales
+                coefficients[chosen] = axes @ solution
+    return coefficients

@@ -6,6 +6,9 @@ import numpy as np
 
 from otcp_dist.arrays import Floats, Ints
 from otcp_dist.conformal.adapt import neighbors
+from otcp_dist.conformal.adapt.affine import Affine
+from otcp_dist.conformal.adapt.encoding import evenly
+from otcp_dist.conformal.geometry.whitening import by_covariance, degenerate_outputs
 from otcp_dist.conformal.adapt.choice import Recipe, choose
 from otcp_dist.conformal.adapt.coding import Coding
 from otcp_dist.conformal.adapt.framing import Framing
@@ -18,6 +21,7 @@ from otcp_dist.settings.fit import FitSettings
 _UNITS_FOR_PREDICTIONS = 32
 """On the predictions alone, a wider network makes regions no smaller, and scoring slower."""
 _UNITS_FOR_FEATURES = 64
+_UNSIGNED = Parts(centre=False, correlation=False, joint=False, signed=False)
 
 
 @dataclass(frozen=True)
@@ -46,8 +50,26 @@ def fit_framing(rows: FrameRows, plain: Framing, simplex: bool, settings: FitSet
         return replace(framing, adapter=adapter), ""
     units = _UNITS_FOR_FEATURES if rows.named else _UNITS_FOR_PREDICTIONS
     recipe = Recipe(_parts(errors.shape[1], simplex, settings), units, settings.confidence, settings.seed)
-    affine, reason = choose(inputs, errors, _lateness(rows), recipe)
+    affine, reason = _choose(inputs, errors, _lateness(rows), recipe)
     return (plain if affine is None else replace(framing, adapter=affine)), reason
+
+
+def _choose(inputs: Floats, errors: Floats, lateness: Floats, recipe: Recipe) -> tuple[Affine | None, str]:
+    """Where outputs are mostly exact, or combinations of each other, only a shared scale keeps them so."""
+    median = np.median(errors, axis=0) if recipe.parts.signed else np.zeros(errors.shape[1])
+    exact = (errors == median).mean(axis=0) > 0.5
+    if exact.all():
+        return None, "most errors are equal"
+    if not (exact.any() or np.any(degenerate_outputs(errors[evenly(len(errors), 2048)]))):
+        return choose(inputs, errors, lateness, recipe)
+    whitening = by_covariance(errors[:, ~exact])
+    radii = whitening.distances(errors[:, ~exact]).astype(np.float64)[:, None]
+    radial, reason = choose(inputs, radii, lateness, replace(recipe, parts=_UNSIGNED))
+    if radial is None:
+        return None, reason
+    if recipe.parts.signed:
+        median[~exact] = whitening.centre
+    return radial.shared_by(median), "some outputs are exact, or follow from others"
 
 
 def _parts(outputs: int, simplex: bool, settings: FitSettings) -> Parts:

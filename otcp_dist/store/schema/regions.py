@@ -69,7 +69,7 @@ RECORDS = (
         family="adapter",
     ),
     _added("encoding", "adapt.encoding:Encoding", _arrays("origin", "unit", "knots", "slopes", "gapped")),
-    _added("trend", "adapt.trend:Trend", {**_arrays("origin", "unit", "slopes"), "laws": "power_laws"}),
+    _added("trend", "adapt.trend:Trend", {**_arrays("origin", "unit", "slopes", "log_slopes"), "laws": "power_laws"}),
     _added("power_laws", "adapt.trend:PowerLaws", _arrays("input", "offset", "typical", "power")),
     _added("network", "adapt.network:Network", _arrays("first", "second", "last", "root", "inverse_root")),
     _added("discount", "adapt.affine:Discount", {"share": "float", "low": "float", "high": "float"}),
