@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -13,11 +13,12 @@ from otcp_dist.conformal.adapt.coding import Coding
 from otcp_dist.conformal.adapt.framing import Framing
 from otcp_dist.conformal.adapt.group_scales import GroupScales
 from otcp_dist.conformal.adapt.neighbors import Neighbors
-from otcp_dist.conformal.base import Predictor, ThresholdRows
+from otcp_dist.conformal.base import Predictor, ThresholdRows, calibrated_together
 from otcp_dist.conformal.batches import in_batches
 from otcp_dist.conformal.geometry.nested_boxes import NestedBoxes
 from otcp_dist.conformal.geometry.ordering import Shape, Volumes
 from otcp_dist.conformal.inputs import as_matrix, require_finite
+from otcp_dist.conformal.interior import Interior
 from otcp_dist.conformal.limits import Limits
 from otcp_dist.conformal.region_assessment import RegionAssessment
 from otcp_dist.conformal.region_cases import RegionCases
@@ -65,6 +66,8 @@ class Region(Predictor[RegionCases]):
     volumes: Volumes | None = None
     """Each group's, at the default level and in the shape's units, once measured."""
     limits: Limits | None = None
+    interior: Interior | None = None
+    """Measures what the limits cut from a region. None if there are no limits."""
 
     # The frame
     group_scales: GroupScales | None = None
@@ -233,11 +236,11 @@ class Region(Predictor[RegionCases]):
         return RegionAssessment(self, cases, confidence)
 
     def calibrated(self, rows: ThresholdRows[RegionCases]) -> Self:
-        framed = super().calibrated(rows)
         if self.plain is None:
-            return framed
+            return super().calibrated(rows)
         plain = replace(self.plain, groups=self.groups, confidence=self.confidence)
-        return replace(framed, plain=plain.calibrated(rows))
+        framed, plain = calibrated_together([self, plain], rows)
+        return cast(Self, replace(framed, plain=plain))
 
     def measured(self, confidence: float | None = None) -> Self:
         region = replace(super().measured(confidence), volumes=self.volumes_at(confidence))
@@ -261,10 +264,10 @@ class Region(Predictor[RegionCases]):
 
     def corners(self, confidence: float | None) -> tuple[Floats, Floats]:
         """Return the corners of each group's box, in a row's own deviations."""
-        corners: tuple[Floats, Floats] = self._remembered(self._corners_at, confidence)
+        corners: tuple[Floats, Floats] = self._remembered(self.corners_at, confidence)
         return corners
 
-    def _corners_at(self, thresholds: Floats) -> tuple[Floats, Floats]:
+    def corners_at(self, thresholds: Floats) -> tuple[Floats, Floats]:
         return (self.boxes or self.shape).bounds(thresholds.astype(np.float64))
 
     def _remembered(self, of_thresholds: Callable[[Floats], Any], confidence: float | None) -> Any:

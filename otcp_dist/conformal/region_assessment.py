@@ -11,6 +11,8 @@ from otcp_dist.conformal.adapt import Frame
 from otcp_dist.conformal.adapt.neighbors import local_log_volumes
 from otcp_dist.conformal.base import Assessment, by_group
 from otcp_dist.conformal.geometry.ranks import View
+from otcp_dist.conformal.interior import Interior
+from otcp_dist.conformal.limits import Limits
 from otcp_dist.conformal.region_cases import RegionCases
 from otcp_dist.errors import InputError
 from otcp_dist.lazy import lazy
@@ -86,7 +88,29 @@ class RegionAssessment(Assessment[RegionCases]):
             logs = local_log_volumes(region.shape, frame.potentials, thresholds)
         else:
             logs = by_group(region.volumes_at(self.confidence).logs, self.group)
-        return logs if frame is None else logs + frame.log_volumes
+        if frame is not None:
+            logs = logs + frame.log_volumes
+        if region.limits is None or region.interior is None:
+            return logs
+        with np.errstate(divide="ignore"):
+            return logs + np.log(self._share_within(region.limits, region.interior))
+
+    def _share_within(self, limits: Limits, interior: Interior) -> Floats:
+        """Return the share of each row's region that the limits leave."""
+        (lower, upper), (lowest, highest) = self._uncut_bounds, limits.corners
+        shares = ((lower <= highest) & (upper >= lowest)).all(axis=1).astype(np.float64)
+        cut = np.flatnonzero(((lower < lowest) | (upper > highest)).any(axis=1) & (shares > 0))
+        box = [corner - self.cases.prediction[cut] for corner in limits.corners]
+        correlations = None
+        if self.frame is not None:
+            frame = self.frame.take(cut)
+            box, correlations = [frame.standardise(corner) for corner in box], frame.correlations
+        region = self.predictor
+        stretch = interior.stretch(
+            *region.shape.bounds(region.thresholds(self.confidence).astype(np.float64))
+        )
+        shares[cut] = interior.share_within(box[0], box[1], stretch[self.group[cut]], correlations)
+        return shares
 
     @lazy
     def bounds(self) -> tuple[Floats, Floats]:

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from otcp_dist.arrays import Floats
+from otcp_dist.arrays import Array, Floats
 from otcp_dist.columnar import zeros_view
 from otcp_dist.conformal.adapt import Frame
 from otcp_dist.conformal.adapt.framing import Framing
@@ -41,7 +41,16 @@ class RegionCases(Cases):
         return list(self.texts.values())
 
     def for_calibration(self) -> Self:
+        if self.features.shape[1]:
+            return self
         return replace(self, prediction=zeros_view(self.scores.shape))
+
+    def take(self, which: Array) -> Self:
+        if self.features is not self.prediction:
+            return super().take(which)
+        # By default the features are the predictions themselves, and need no copy of their own.
+        taken = replace(self, features=self.features[:, :0]).take(which)
+        return replace(taken, features=taken.prediction)
 
     def sliced(self, rows: slice) -> Self:
         """Return a run of the rows, with no copy."""

@@ -1,6 +1,6 @@
 """Pictures of regions, drawn from true membership."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -10,22 +10,27 @@ from matplotlib.colors import hsv_to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from otcp_dist.arrays import Floats
+from otcp_dist.arrays import Bools, Floats
+from otcp_dist.conformal.geometry.ordering import Shape
 from otcp_dist.conformal.geometry.ranks import View
+from otcp_dist.conformal.methods.published import Published
 from otcp_dist.conformal.region import Region
 
 _POINTS = 2500
+_ROW_POINTS = 500
 _PIXELS = 260
 _MAX_OUTPUTS = 4
 _BLUES = ("#dbe9f6", "#9ecae1", "#4292c6")
+_OUTLINE, _INK = "#08519c", "#333333"
 
 
 def region_figure(region: Region, scores: Floats | None = None) -> Figure:
     """Draw nested regions, with the scores if given: beside their ranks in two dimensions, by pairs beyond.
 
-    An adaptive region is drawn in standardised units, without scores. Of groups, the last is drawn.
+    Where each row or group has a region of its own, the shape that they share is drawn, without scores.
     """
-    scores = None if scores is None or region.adapter else np.asarray(scores, np.float64)[:_POINTS]
+    in_frame = region.adapter is not None or region.group_scales is not None
+    scores = None if scores is None or in_frame else np.asarray(scores, np.float64)[:_POINTS]
     outputs = len(region.names)
     if outputs == 2 and scores is not None:
         figure, (data, ranks, nested) = _panels(3, 3)
@@ -38,9 +43,7 @@ def region_figure(region: Region, scores: Floats | None = None) -> Figure:
         figure, panels = _panels(len(pairs), 3)
         for axes, pair in zip(panels, pairs, strict=True):
             _draw_pair(axes, region, pair, None if outputs != 2 else scores, _levels(region))
-        if outputs > 2:
-            shown = f" (the first {_MAX_OUTPUTS} of {outputs})" * (outputs > _MAX_OUTPUTS)
-            figure.suptitle(f"Slices by pairs of outputs{shown}, with the others at their centre")
+        figure.suptitle(_caption(outputs, in_frame), fontsize="medium")
     keys = [
         Patch(color=blue, label=f"{100 * c:g}%") for c, blue in zip(_levels(region), _BLUES, strict=False)
     ]
@@ -58,6 +61,58 @@ def methods_figure(regions: Mapping[str, Region], scores: Floats) -> Figure:
     return figure
 
 
+def rows_figure(region: Region, prediction: Floats, truths: Sequence[Floats]) -> Figure:
+    """Draw the regions of some (n, 2) predictions, beside the plain region, over each one's true values."""
+    figure, panels = _panels(2, 2)
+    for axes, follows in zip(panels, (False, True), strict=True):
+        for predicted, true in zip(prediction, truths, strict=True):
+            _draw_row(axes, region, predicted, true, follows)
+        _label(axes, "Regions that follow the prediction" if follows else "One region for all rows")
+        _name_axes(axes, region, (0, 1))
+    panels[1].sharex(panels[0])
+    panels[1].sharey(panels[0])
+    return figure
+
+
+def _draw_row(axes: Axes, region: Region, predicted: Floats, truths: Floats, follows: bool) -> None:
+    def contains(values: Floats) -> Bools:
+        given = np.broadcast_to(predicted, values.shape) if follows else None
+        return region.contains(values - predicted, prediction=given)
+
+    lower, upper = region.bounds(predicted) if follows else predicted + np.array(region.bounds())
+    lines = np.linspace(lower - 0.05 * (upper - lower), upper + 0.05 * (upper - lower), _PIXELS).reshape(
+        -1, 2
+    )
+    x, y = np.meshgrid(*lines.T)
+    inside = contains(np.column_stack([x.ravel(), y.ravel()])).reshape(x.shape)
+    axes.contourf(x, y, inside, [0.5, 1], colors=[_BLUES[0]])
+    axes.contour(x, y, inside, [0.5], colors=[_OUTLINE], linewidths=1.2)
+    axes.scatter(*truths[:_ROW_POINTS].T, s=2, c=_INK, alpha=0.45, linewidths=0)
+    axes.text(
+        predicted[0], np.max(lines[:, 1]), f"{contains(truths).mean():.0%}", ha="center", va="bottom", color=_OUTLINE
+    )
+
+
+def _caption(outputs: int, in_frame: bool) -> str:
+    lines = []
+    if in_frame:
+        lines.append("The shared shape, which each row moves and stretches")
+    if outputs > 2:
+        lines.append("Slices by pairs of outputs, with the others at their centre")
+    if outputs > _MAX_OUTPUTS:
+        lines[-1] += f" (the first {_MAX_OUTPUTS} of {outputs})"
+    return "\n".join(lines)
+
+
+def _window(shape: Shape, threshold: float) -> tuple[Floats, Floats]:
+    """Return the corners of what is worth drawing. The published recipe's regions may be unbounded."""
+    if isinstance(shape.ordering, Published):
+        lower, upper = shape.ordering.spread.ball_bounds(np.array([3.0]))
+    else:
+        lower, upper = shape.bounds(np.array([threshold]))
+    return lower[0], upper[0]
+
+
 def _panels(count: int, across: int) -> tuple[Figure, list[Axes]]:
     across, down = min(count, across), -(-count // across)
     figure = Figure(figsize=(3.9 * across + 0.3, 3.4 * down), layout="constrained")
@@ -73,7 +128,7 @@ def _draw_pair(
 ) -> None:
     shape, (first, second) = region.shape, pair
     thresholds = np.array([region.thresholds(level)[-1] for level in levels], np.float64)
-    lower, upper = (corner[0] for corner in shape.ordering.bounds(shape.ranks, thresholds[:1]))
+    lower, upper = _window(shape, thresholds[0])
     margin = 0.2 * (upper - lower)
     lines = np.linspace(
         np.maximum(lower - margin, 0 if shape.ranks.simplex else -np.inf), upper + margin, _PIXELS
@@ -85,9 +140,9 @@ def _draw_pair(
     for threshold, blue in zip(thresholds, _BLUES, strict=False):
         axes.contourf(x, y, values, [-1, threshold], colors=[blue])
     if values.min() < thresholds[0] < values.max():
-        axes.contour(x, y, values, thresholds[:1], colors=["#08519c"], linewidths=1.2)
+        axes.contour(x, y, values, thresholds[:1], colors=[_OUTLINE], linewidths=1.2)
     if scores is not None:
-        axes.scatter(scores[:, first], scores[:, second], s=2, c="#333333", alpha=0.45, linewidths=0)
+        axes.scatter(scores[:, first], scores[:, second], s=2, c=_INK, alpha=0.45, linewidths=0)
     axes.set(xlim=lines[[0, -1], first], ylim=lines[[0, -1], second])
     _name_axes(axes, region, pair)
 

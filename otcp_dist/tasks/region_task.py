@@ -23,7 +23,7 @@ from otcp_dist.tables.values import Values
 from otcp_dist.tasks import matrices
 from otcp_dist.tasks.base import SIZE, FitRows, Fitted, Stages, Task
 from otcp_dist.tasks.layout import Layout
-from otcp_dist.tasks.region_fit import fit_region
+from otcp_dist.tasks.regions.fit import fit_region
 from otcp_dist.tasks.rows import Rows
 
 MAX_OUTPUTS = 64

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
 
-from otcp_dist.arrays import Array, Bools, Floats
+from otcp_dist.arrays import Array, Bools
 from otcp_dist.columnar import zeros_view
 from otcp_dist.conformal.limits import Limits
 from otcp_dist.conformal.region import Region
@@ -21,9 +22,11 @@ from otcp_dist.tables.partition import MapTasks
 from otcp_dist.tables.table import Table
 from otcp_dist.tables.values import Values
 from otcp_dist.tasks import matrices, roles
-from otcp_dist.tasks.features import read_features, select_features, text_among
+from otcp_dist.tasks.base import FitRows, Fitted, Stages
 from otcp_dist.tasks.layout import Layout
 from otcp_dist.tasks.region_task import RegionTask, check_outputs, read_scores
+from otcp_dist.tasks.regions.features import read_features, select_features, text_among
+from otcp_dist.tasks.regions.limits import check_cases, limited, reject_beyond, suggestions
 
 
 @dataclass(frozen=True)
@@ -94,11 +97,13 @@ class Regression(RegionTask):
         else:
             matrices.require_finite(values, prediction, columns)
             scores, known = zeros_view(prediction.shape), np.zeros(len(prediction), bool)
-        self._check_limits(values, layout.truths, prediction, scores, known)
         numbers, texts = read_features(values, layout.features, self.text_features)
         if self.follows_predictions:
             numbers = np.vstack([numbers.T, prediction.T]).T if numbers.shape[1] else prediction
-        return RegionCases(group, scores, prediction, numbers, texts), known
+        cases = RegionCases(group, scores, prediction, numbers, texts)
+        if self.limits is not None and known.any():
+            check_cases(values, layout.truths, self.limits, cases, known)
+        return cases, known
 
     def read_truth(self, values: Values, layout: Layout, column: str) -> pa.Array:
         numbers = values.numbers(column).astype(np.float64)
@@ -106,7 +111,7 @@ class Regression(RegionTask):
         if self.limits is not None and column in layout.truths:
             place = layout.truths.index(column)
             lowest, highest = (corner[place] for corner in self.limits.corners)
-            _reject_beyond(values, column, numbers < lowest, numbers > highest, lowest, highest)
+            reject_beyond(values, column, self.limits, place, numbers < lowest, numbers > highest)
         return matrices.where_known(numbers, np.isfinite(numbers))
 
     def contents(self, cases: RegionCases) -> tuple[list[Array], list[Array]]:
@@ -120,6 +125,15 @@ class Regression(RegionTask):
     def on_simplex(self, settings: FitSettings) -> bool:
         return False
 
+    def fit(
+        self, fit_rows: FitRows[RegionCases], layout: Layout, settings: FitSettings, stages: Stages
+    ) -> Fitted[RegionCases]:
+        fitted, cases = super().fit(fit_rows, layout, settings, stages), fit_rows.rows.cases
+        region = cast(Region, fitted.predictor)
+        if self.limits is None:
+            return replace(fitted, notes=(*fitted.notes, *suggestions(region, cases)))
+        return replace(fitted, predictor=limited(region, self.limits, cases))
+
     def with_inputs(self, region: Region, layout: Layout) -> Region:
         predicted = {
             name: layout.predictions.index(name) for name in layout.features if name in layout.predictions
@@ -128,25 +142,7 @@ class Regression(RegionTask):
             super().with_inputs(region, layout),
             follows_prediction=self.follows_predictions,
             predicted_features=predicted,
-            limits=self.limits,
         )
-
-    def _check_limits(
-        self, values: Values, truths: Sequence[str], prediction: Floats, scores: Floats, known: Bools
-    ) -> None:
-        if self.limits is None or not known.any():
-            return
-        below, above = self.limits.exceeded(prediction, scores)
-        for place, name in enumerate(truths):
-            lowest, highest = (corner[place] for corner in self.limits.corners)
-            _reject_beyond(values, name, known & below[:, place], known & above[:, place], lowest, highest)
-
-
-def _reject_beyond(
-    values: Values, name: str, below: Bools, above: Bools, lowest: float, highest: float
-) -> None:
-    values.reject(below, lambda row: f"{name} is {values.quoted(name, row)}, below its --min of {lowest:g}")
-    values.reject(above, lambda row: f"{name} is {values.quoted(name, row)}, above its --max of {highest:g}")
 
 
 def _computed(names: Sequence[str]) -> tuple[str, ...]:

@@ -17,9 +17,9 @@ from otcp_dist.tables.partition import MapTasks
 from otcp_dist.tables.table import Table
 from otcp_dist.tables.values import Values
 from otcp_dist.tasks import roles
-from otcp_dist.tasks.features import read_features, select_features, text_among
 from otcp_dist.tasks.layout import Layout
 from otcp_dist.tasks.region_task import RegionTask, check_outputs, read_scores
+from otcp_dist.tasks.regions.features import read_features, select_features, text_among
 
 
 @dataclass(frozen=True)

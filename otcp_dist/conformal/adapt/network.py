@@ -16,10 +16,11 @@ import numpy as np
 from otcp_dist.arrays import Floats
 from otcp_dist.conformal.geometry.whitening import by_covariance
 
-_DEGREES_OF_FREEDOM = 8
+_DEGREES_OF_FREEDOM = 20
+"""Enough to weigh the rows near a region's edge in full, and few enough that wild rows weigh little."""
 _MAX_TRIANGLE = 16
 """With more outputs, `T` has too many entries to learn or to score quickly, and is left at zero."""
-_TRIANGLE_PACE = 0.3
+_TRIANGLE_PACE = 0.12
 """`T` learns more slowly than the rest, since it has more entries to overfit with."""
 _BATCH = 256
 _RATE = 6e-3

@@ -7,20 +7,20 @@ import numpy as np
 from otcp_dist.arrays import Floats, Ints
 from otcp_dist.conformal.adapt import neighbors
 from otcp_dist.conformal.adapt.affine import Affine
-from otcp_dist.conformal.adapt.encoding import evenly
-from otcp_dist.conformal.geometry.whitening import by_covariance, degenerate_outputs
 from otcp_dist.conformal.adapt.choice import Recipe, choose
 from otcp_dist.conformal.adapt.coding import Coding
+from otcp_dist.conformal.adapt.encoding import evenly
 from otcp_dist.conformal.adapt.framing import Framing
 from otcp_dist.conformal.adapt.neighbors import Neighbors
 from otcp_dist.conformal.adapt.network import Parts
+from otcp_dist.conformal.geometry.whitening import by_covariance, degenerate_outputs
 from otcp_dist.conformal.region_cases import RegionCases
 from otcp_dist.keys import Keys
 from otcp_dist.settings.fit import FitSettings
 
 _UNITS_FOR_PREDICTIONS = 32
 """On the predictions alone, a wider network makes regions no smaller, and scoring slower."""
-_UNITS_FOR_FEATURES = 64
+_UNITS_FOR_FEATURES = 96
 _UNSIGNED = Parts(centre=False, correlation=False, joint=False, signed=False)
 
 

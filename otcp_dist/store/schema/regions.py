@@ -38,6 +38,7 @@ RECORDS = (
             "feature_names": "[text]",
             "volumes": "volumes?",
             "limits": Field("limits?", since=2),
+            "interior": Field("interior?", since=2),
             "group_scales": Field("group_scales?", since=2),
             "coding": Field("coding?", since=2),
             "boxes": Field("fence?", since=2),
@@ -49,6 +50,7 @@ RECORDS = (
         },
         family="predictor",
     ),
+    _added("interior", "interior:Interior", _arrays("centre", "sides", "points")),
     _added("key_table", "adapt.group_scales:KeyTable", {"names": "[text]", "rows": "array"}),
     _added("group_scales", "adapt.group_scales:GroupScales", {"table": "key_table"}),
     _added(
@@ -69,7 +71,11 @@ RECORDS = (
         family="adapter",
     ),
     _added("encoding", "adapt.encoding:Encoding", _arrays("origin", "unit", "knots", "slopes", "gapped")),
-    _added("trend", "adapt.trend:Trend", {**_arrays("origin", "unit", "slopes", "log_slopes"), "laws": "power_laws"}),
+    _added(
+        "trend",
+        "adapt.trend:Trend",
+        {**_arrays("origin", "unit", "slopes", "log_slopes"), "laws": "power_laws"},
+    ),
     _added("power_laws", "adapt.trend:PowerLaws", _arrays("input", "offset", "typical", "power")),
     _added("network", "adapt.network:Network", _arrays("first", "second", "last", "root", "inverse_root")),
     _added("discount", "adapt.affine:Discount", {"share": "float", "low": "float", "high": "float"}),

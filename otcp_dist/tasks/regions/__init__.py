@@ -1,0 +1,1 @@
+"""The parts of the tasks whose answer is a region."""
