@@ -1,66 +1,148 @@
-"""Label sets, groups and adaptive regions at 90%."""
+"""Regions that follow the input, at 90%: their size, and how evenly they cover. Nothing here is timed."""
 
+import math
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.stats import chi2
 
+import otcp_dist
 from benchmarks.baselines import ellipsoid_volume
 from benchmarks.figures import Figure, main
-from benchmarks.tables import SEEDS, columns, geometric_mean, halves, residuals
-from otcp_dist import fit_label_sets, fit_region
+from benchmarks.tables import (
+    HALF_ROWS,
+    REGRESSIONS,
+    SEEDS,
+    by_table,
+    columns,
+    geometric_mean,
+    halves,
+    predictions,
+    residuals,
+)
+from otcp_dist import fit_region
+
+_TIMED = ("flights", "beijing_air", "beijing_no2_by_station")
 
 
 def run(data: Path | None) -> Iterator[Figure]:
-    if data is None:
-        return
-    for name in ("letter", "shuttle"):
-        found = {
-            m: np.mean([_label_sets(data, name, s, method=m) for s in SEEDS], axis=0) for m in ("otcp", "lac")
-        }
-        note = "; ".join(
-            f"`{method}` {size:.3f} labels, class coverage mean {mean:.3f}, worst {worst:.3f}"
-            for method, (size, mean, worst) in found.items()
-        )
-        yield Figure(
-            f"{name}: `otcp` set size over LAC's", found["otcp"][0] / found["lac"][0], 1.2, note=note
-        )
-    size, mean, worst = np.mean([_label_sets(data, "letter", seed, groups="label") for seed in SEEDS], axis=0)
-    note = f"worst {worst:.3f}, {size:.2f} labels"
-    yield Figure("letter, `--group label`: mean class coverage", mean, at_least=0.89, at_most=0.91, note=note)
-    for name, target in (("house", 0.60), ("protein", 0.45), ("beijing_air", 0.08)):
-        worst, _, _ = np.mean([_adaptive(data, name, seed) for seed in SEEDS], axis=0)
-        yield Figure(f"{name}, `scale`: coverage of the worst fifth of any feature", worst, at_least=0.86)
-        _, typical, mean = np.mean([_adaptive(data, name, seed, method="auto") for seed in SEEDS], axis=0)
-        yield Figure(
-            f"{name}, `scale` with `auto`: geometric mean volume over the ellipsoid's", typical, target
-        )
-        yield Figure("The same, arithmetic mean", mean, at_most=1)
-    worst, typical, _ = _adaptive(data, "house", 0, adapt_method="neighbors")
+    if data:
+        yield from _default(data)
+        yield from _with_features(data)
+        yield from _forward(data)
+    worst = np.mean([_groups(seed) for seed in SEEDS], axis=0).max()
     yield Figure(
-        "house, `neighbors`: the worst fifth", worst, note=f"geometric mean volume {typical:.2f}; one seed"
+        "Five groups whose scales differ 4,000-fold: largest volume over the true region's", worst, 1.3
     )
 
 
-def _label_sets(data: Path, name: str, seed: int, **options) -> tuple[float, float, float]:
-    first, second = halves(data, name, seed)
-    sets = fit_label_sets(columns(first, "p_"), first["label"], seed=seed, **options)
-    probabilities = columns(second, "p_")
-    by_class = (
-        pd.Series(sets.contains(probabilities, second["label"])).groupby(second["label"].to_numpy()).mean()
+def _default(data: Path) -> Iterator[Figure]:
+    found = _measured(data, with_features=False)
+    yield _overall("Default: volume over the textbook ellipsoid's", found["typical"], at_most=0.28)
+    yield _overall("The same, by each table's arithmetic mean", found["mean"])
+    yield _worst("Default over `--adapt off`: volume, worst table", found["typical"] / found["plain"], 1.02)
+    yield _worst("The same: mean width of the bounds", found["width"], 1.0)
+    yield _fifths("`--adapt off`", found["plain fifth"], None)
+    yield _fifths("Default", found["fifth"], 0.85)
+
+
+def _with_features(data: Path) -> Iterator[Figure]:
+    found = _measured(data, with_features=True, method="auto")
+    yield _overall("`--adapt 'x_*,pred_*' --method auto`: volume", found["typical"], at_most=0.18)
+    yield _overall("The same, by each table's arithmetic mean", found["mean"], at_most=0.55)
+    yield _fifths("With features", found["fifth"], 0.87)
+
+
+def _overall(what: str, found: pd.Series, at_most: float | None = None) -> Figure:
+    return Figure(what, geometric_mean(found), at_most, note=by_table(dict(found)))
+
+
+def _worst(what: str, found: pd.Series, at_most: float) -> Figure:
+    return Figure(what, found.max(), at_most, note=by_table(dict(found)))
+
+
+def _fifths(what: str, found: pd.Series, at_least: float | None) -> Figure:
+    return Figure(
+        f"{what}: coverage of the worst fifth of any input",
+        found.mean(),
+        None,
+        at_least,
+        by_table(dict(found)),
     )
-    return sets.predict_set(probabilities).sum(axis=1).mean(), by_class.mean(), by_class.min()
 
 
-def _adaptive(data: Path, name: str, seed: int, **options) -> tuple[float, float, float]:
-    first, second = halves(data, name, seed)
-    features = columns(second, "x_", "pred_")
-    region = fit_region(residuals(first), features=columns(first, "x_", "pred_"), seed=seed, **options)
-    covered = pd.Series(region.contains(residuals(second), features=features), second.index)
-    fifths = [pd.qcut(features[name].rank(method="first"), 5, labels=False) for name in features]
-    ratios = region.sizes(features=features) / ellipsoid_volume(residuals(first), seed)
-    return min(covered.groupby(fifth).mean().min() for fifth in fifths), geometric_mean(ratios), ratios.mean()
+def _measured(data: Path, with_features: bool, **options) -> pd.DataFrame:
+    """Return each table's figures, as the mean over the seeds."""
+    means = {}
+    for name in REGRESSIONS:
+        found = [
+            _one_split(*halves(data, name, seed, HALF_ROWS), seed, with_features, options) for seed in SEEDS
+        ]
+        means[name] = pd.DataFrame(found).mean()
+    return pd.DataFrame(means).T
+
+
+def _one_split(
+    first: pd.DataFrame, second: pd.DataFrame, seed: int, with_features: bool, options: dict
+) -> dict:
+    def inputs(table: pd.DataFrame) -> dict:
+        return {"prediction": predictions(table), "features": columns(table, "x_") if with_features else None}
+
+    region = fit_region(residuals(first), seed=seed, **inputs(first), **options)
+    textbook = ellipsoid_volume(residuals(first), seed)
+    ratios = region.sizes(**inputs(second)) / textbook
+    (lower, upper), (plain_lower, plain_upper) = region.bounds(**inputs(second)), region.bounds()
+    return {
+        "typical": geometric_mean(ratios),
+        "mean": ratios.mean(),
+        "plain": region.volume().value / textbook,
+        "width": ((upper - lower).mean(axis=0) / (plain_upper - plain_lower)).mean(),
+        "fifth": _worst_fifth(region.contains(residuals(second), **inputs(second)), second),
+        "plain fifth": _worst_fifth(region.contains(residuals(second)), second),
+    }
+
+
+def _worst_fifth(covered: np.ndarray, table: pd.DataFrame) -> float:
+    orders = (np.argsort(column, kind="stable") for column in columns(table, "x_", "pred_").to_numpy(float).T)
+    return min(fifth.mean() for order in orders for fifth in np.array_split(covered[order], 5))
+
+
+def _forward(data: Path) -> Iterator[Figure]:
+    """Calibrate on the first 55%, 70% and 85% of a table in time order, and cover the next 15%."""
+    for name in _TIMED:
+        table = pd.read_parquet(data / f"{name}.parquet")
+        found = [
+            np.mean([_next_rows(table, share, seed) for seed in SEEDS], axis=0) for share in (0.55, 0.7, 0.85)
+        ]
+        note = "; ".join(
+            f"{framed:.3f} against {plain:.3f}, volume {ratio:.2f}" for framed, plain, ratio in found
+        )
+        loss = max(plain - framed for framed, plain, _ in found)
+        yield Figure(f"{name}, the next 15% of rows: most coverage lost to the frame", loss, 0.03, note=note)
+
+
+def _next_rows(table: pd.DataFrame, share: float, seed: int) -> tuple[float, float, float]:
+    past, ahead = table.iloc[: int(share * len(table))], table.iloc[int(share * len(table)) :]
+    ahead = ahead.iloc[: int(0.15 * len(table))]
+    with tempfile.TemporaryDirectory() as store:
+        otcp_dist.calibrate(past, store, seed=seed)
+        region = otcp_dist.load(store)
+    errors, prediction = residuals(ahead), predictions(ahead)
+    ratio = geometric_mean(region.sizes(prediction=prediction)) / region.volume().value
+    return region.contains(errors, prediction=prediction).mean(), region.contains(errors).mean(), ratio
+
+
+def _groups(seed: int) -> list[float]:
+    rng = np.random.default_rng(seed)
+    scales, centres = np.array([0.25, 2, 30, 300, 1000]), np.array([0, 5, -100, 300, 300])
+    groups = rng.integers(5, size=10_000)
+    errors = rng.normal(size=(len(groups), 2)) * scales[groups, None] + centres[groups, None]
+    region = fit_region(errors, groups=groups, seed=seed)
+    true = math.pi * chi2.ppf(0.9, 2) * scales**2
+    return [region.volume(group=group).value / true[group] for group in range(5)]
 
 
 if __name__ == "__main__":

@@ -89,7 +89,12 @@ def _draw_row(axes: Axes, region: Region, predicted: Floats, truths: Floats, fol
     axes.contour(x, y, inside, [0.5], colors=[_OUTLINE], linewidths=1.2)
     axes.scatter(*truths[:_ROW_POINTS].T, s=2, c=_INK, alpha=0.45, linewidths=0)
     axes.text(
-        predicted[0], np.max(lines[:, 1]), f"{contains(truths).mean():.0%}", ha="center", va="bottom", color=_OUTLINE
+        predicted[0],
+        np.max(lines[:, 1]),
+        f"{contains(truths).mean():.0%}",
+        ha="center",
+        va="bottom",
+        color=_OUTLINE,
     )
 
 

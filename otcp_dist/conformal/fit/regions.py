@@ -8,7 +8,7 @@ from otcp_dist.conformal.adapt.framing import Framing
 from otcp_dist.conformal.adapt.neighbors import Neighbors
 from otcp_dist.conformal.fit.problem import Problem
 from otcp_dist.conformal.geometry.nested_boxes import NestedBoxes
-from otcp_dist.conformal.geometry.whitening import Whitening, by_size, spread
+from otcp_dist.conformal.geometry.whitening import by_scale, by_size, spread
 from otcp_dist.conformal.region import Region
 from otcp_dist.conformal.region_cases import RegionCases
 from otcp_dist.mapping import Mapper
@@ -32,7 +32,7 @@ def pose(cases: RegionCases, framing: Framing, simplex: bool, settings: FitSetti
         scores = framing.adapter.own_frame(len(scores), run).standardise(scores)
     else:
         scores = cases.in_frame(framing)
-    whitening = Whitening.scaling(spread(scores)) if simplex else by_size(scores, settings.confidence)
+    whitening = by_scale(scores) if simplex else by_size(scores, settings.confidence)
     return Draft(cases, Problem.pose(scores, settings, whitening, simplex), framing)
 
 
