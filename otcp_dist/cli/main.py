@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 from importlib import metadata
@@ -51,6 +52,8 @@ def _print_version(asked: bool) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the terminal cannot show must not stop a job.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Tasks fill the cores. BLAS threads would only compete with them, and take time to start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     for backend in ("PYTORCH", "JAX", "CUPY", "TENSORFLOW"):  # POT would import each one that is installed.
