@@ -1,6 +1,7 @@
 import math
 
 import numpy as np
+import ot
 import pandas as pd
 import pytest
 from scipy.stats import kstest
@@ -170,3 +171,16 @@ def test_a_data_frame_is_matched_by_name(rng):
 def test_bad_calls_say_what_is_wrong(rng, call, message):
     with pytest.raises(InputError, match=message):
         call(fit_region(rng.normal(size=(200, 2))))
+
+
+def test_neighbors_sizes_do_not_depend_on_the_path_that_the_solver_takes(rng, monkeypatch):
+    features = rng.normal(size=(420, 1))
+    region = fit_region(skewed(rng, 400, 2), features=features[:400], adapt_method="neighbors", neighbors=48)
+    before, emd = region.sizes(features=features[400:]), ot.emd
+
+    def emd_in_another_order(rows, cells, cost, *arguments, **options):
+        plan, log = emd(rows, cells[::-1].copy(), cost[::-1, ::-1].copy(), *arguments, **options)
+        return plan[::-1, ::-1], log | {"v": log["v"][::-1]}
+
+    monkeypatch.setattr(ot, "emd", emd_in_another_order)
+    np.testing.assert_allclose(region.sizes(features=features[400:]), before, rtol=1e-6)
