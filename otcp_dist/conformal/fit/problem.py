@@ -10,7 +10,7 @@ import numpy as np
 from otcp_dist.arrays import Floats
 from otcp_dist.conformal import folds
 from otcp_dist.conformal.geometry.ranks import RankMap, resolving_temperature
-from otcp_dist.conformal.geometry.whitening import Whitening, by_covariance, spread
+from otcp_dist.conformal.geometry.whitening import Whitening, spread
 from otcp_dist.settings.fit import FitSettings
 from otcp_dist.transport.grid import reference_grid
 from otcp_dist.transport.maps import TransportMap
@@ -48,8 +48,6 @@ class Problem:
         """The scores must come in random order."""
         if settings.method == "published":
             return cls._as_published(scores, settings, simplex)
-        if settings.method == "density" and not simplex:
-            whitening = by_covariance(scores)  # A density serves every level, and so must its units.
         rows, outputs = scores.shape
         parts: tuple[Floats, ...] = (scores,)
         tuned = settings.method == "auto" or (settings.smoothing == "auto" and outputs > 1)

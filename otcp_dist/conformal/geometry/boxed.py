@@ -11,7 +11,7 @@ from otcp_dist.arrays import Bools, Floats
 from otcp_dist.conformal.geometry.inner_ball import InnerBall
 from otcp_dist.conformal.geometry.mixture import Mixture
 from otcp_dist.conformal.geometry.nested_boxes import NestedBoxes
-from otcp_dist.conformal.geometry.ordering import Ordering, Volumes
+from otcp_dist.conformal.geometry.ordering import Ordering, Volumes, values_where_allowed
 from otcp_dist.conformal.geometry.proposal import Proposal, Window
 from otcp_dist.conformal.geometry.ranks import RankMap, View
 from otcp_dist.conformal.geometry.splices import Splice
@@ -25,8 +25,11 @@ class Freeform(Protocol):
 
     def values(self, view: View) -> Floats: ...
 
+    def units(self, ranks: RankMap) -> Whitening:
+        """Return the whitening that it works in."""
+
     def proposal(self, ranks: RankMap, threshold: float) -> Proposal:
-        """Say where, among whitened points, to look for the region."""
+        """Say where, among points in those units, to look for the region."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Boxed(Ordering):
         values_of = partial(_spliced_values, inner, splices)
         values = values_of(view)
         corners: list[float] = []
-        units = view.map.whitening
+        units = inner.units(view.map)
         for splice in splices:
             if not splice.outward:
                 # It moves all the values above its own start, and the smallest boxes need its units.
@@ -97,10 +100,7 @@ class Boxed(Ordering):
             return Volumes.at_most(*self.bounds(ranks, thresholds))
 
         def values(points: Floats) -> Floats:
-            found = self.values(View(ranks, whitening.invert(points)))
-            if ranks.simplex:
-                found[(points < 0).any(axis=0)] = np.inf
-            return found
+            return values_where_allowed(self, ranks, whitening.invert(points))
 
         volumes = estimate(values, proposal, thresholds, Window(whitening.unmixing, *corners))
         return Volumes(volumes.logs + whitening.log_volume, volumes.errors)
@@ -118,7 +118,7 @@ class Boxed(Ordering):
                 above.insert(0, part)
             if threshold == 0:
                 return below or [part]
-        return [*below, (ranks.whitening, self.inner.proposal(ranks, threshold)), *above]
+        return [*below, (self.inner.units(ranks), self.inner.proposal(ranks, threshold)), *above]
 
 
 def _spliced_values(inner: Freeform, splices: tuple[Splice, ...], view: View) -> Floats:

@@ -9,6 +9,7 @@ from otcp_dist.arrays import Array, Floats
 from otcp_dist.conformal.geometry.curve import Curve
 from otcp_dist.conformal.geometry.proposal import Proposal
 from otcp_dist.conformal.geometry.ranks import RankMap, View
+from otcp_dist.conformal.geometry.whitening import Whitening
 from otcp_dist.kernels.compiled import kernel
 
 _TIE_BREAK = 2.0**-7
@@ -47,6 +48,9 @@ class Envelope:
 
     def values(self, view: View) -> Floats:
         return self.combine(view.radii, view.distances)
+
+    def units(self, ranks: RankMap) -> Whitening:
+        return ranks.whitening
 
     def proposal(self, ranks: RankMap, threshold: float) -> Proposal:
         return Proposal.in_ball(threshold, len(ranks.whitening.scale), ranks.simplex)

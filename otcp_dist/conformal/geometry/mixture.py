@@ -34,9 +34,7 @@ class Mixture:
     @classmethod
     def of_any_roots(cls, log_weights: Floats, means: Floats, roots: Floats) -> Self:
         """Like `of`, for roots that are not triangular. A rotation makes them so, and changes no density."""
-        triangles = np.linalg.qr(roots[:, :, ::-1], mode="r")[:, ::-1, ::-1]
-        signs = np.sign(np.diagonal(triangles, axis1=1, axis2=2))
-        return cls.of(log_weights, means, triangles * signs[:, :, None])
+        return cls.of(log_weights, means, upper_triangles(roots[:, :, ::-1])[:, ::-1, ::-1])
 
     @classmethod
     def joined(cls, mixtures: Sequence["Mixture"]) -> Self:
@@ -83,6 +81,13 @@ class Mixture:
         for block, mean, factor in zip(blocks, self.means, np.linalg.inv(self.roots), strict=True):
             block[:] = factor @ block + mean[:, None]
         return points, np.repeat(np.arange(len(counts)), counts)
+
+
+def upper_triangles(matrices: Floats) -> Floats:
+    """Return the `R` of each (d, d) matrix's QR decomposition, with a positive diagonal."""
+    triangles = np.linalg.qr(matrices).R
+    signed: Floats = triangles * np.sign(np.diagonal(triangles, axis1=1, axis2=2))[:, :, None]
+    return signed
 
 
 @kernel("f4[:, ::1]", "f4[::1]", "f4[:, ::1]", "f4[:, :, ::1]")

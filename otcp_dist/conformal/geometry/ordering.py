@@ -72,6 +72,14 @@ class Ordering(ABC):
         """Measure the regions at some thresholds that lie close together."""
 
 
+def values_where_allowed(ordering: Ordering, ranks: RankMap, scores: Floats) -> Floats:
+    """Return the values of drawn scores. On the simplex, a negative score is in no region."""
+    values = ordering.values(View(ranks, scores))
+    if ranks.simplex:
+        values[(scores < 0).any(axis=1)] = np.inf
+    return values
+
+
 @dataclass(frozen=True)
 class Shape:
     """A family of nested regions: all that is fitted, before any threshold is known."""

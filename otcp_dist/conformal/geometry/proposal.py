@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from otcp_dist.arrays import Floats, Ints
-from otcp_dist.conformal.geometry.mixture import Mixture
+from otcp_dist.conformal.geometry.mixture import Mixture, upper_triangles
 
 _KEPT = 0.25
 """The share of the draws that stays where it was when a proposal adapts, in case the pilot missed a part."""
@@ -46,8 +46,7 @@ class Window:
 
         means = mixture.means @ self.unmixing.T
         factors = self.unmixing @ np.linalg.inv(mixture.roots.astype(np.float64))
-        triangles = np.linalg.qr(factors.swapaxes(1, 2), mode="r").swapaxes(1, 2)
-        triangles *= np.sign(np.diagonal(triangles, axis1=1, axis2=2))[:, None, :]
+        triangles = upper_triangles(factors.swapaxes(1, 2)).swapaxes(1, 2)  # The Cholesky factors.
         components, ends = np.repeat(np.arange(len(counts)), counts), np.cumsum(counts)
         blocks = [(each, slice(ends[each] - counts[each], ends[each])) for each in np.flatnonzero(counts)]
 

@@ -152,7 +152,7 @@ def is_flat(whitening: Whitening, scores: Floats) -> bool:
 def has_few_rows(scores: Floats) -> bool:
     """Whether the (n, d) scores are too few for their covariance to be taken as it is."""
     rows, outputs = scores.shape
-    return rows < max(folds.MIN_ROWS, _ROWS_PER_OUTPUT * outputs)
+    return bool(rows < max(folds.MIN_ROWS, _ROWS_PER_OUTPUT * outputs))
 
 
 def degenerate_outputs(scores: Floats) -> tuple[Bools, Bools]:

@@ -17,7 +17,7 @@ from otcp_dist.conformal.geometry.mixture import Mixture
 from otcp_dist.conformal.geometry.ordering import Shape
 from otcp_dist.conformal.geometry.proposal import Proposal
 from otcp_dist.conformal.geometry.ranks import RankMap, View
-from otcp_dist.conformal.geometry.whitening import by_covariance
+from otcp_dist.conformal.geometry.whitening import Whitening, by_covariance
 from otcp_dist.conformal.methods import ellipsoid
 from otcp_dist.transport.grid import reference_grid
 from otcp_dist.transport.kernels import hard_cells
@@ -43,9 +43,14 @@ class Density:
 
     mixture: Mixture
     """Over whitened points."""
+    whitening: Whitening | None = None
+    """The mixture's own. With None it shares the rank map's, as in stores of format 1."""
+
+    def units(self, ranks: RankMap) -> Whitening:
+        return self.whitening or ranks.whitening
 
     def values(self, view: View) -> Floats:
-        fall = np.float32(self._ceiling) - self.mixture.log_density(view.points)
+        fall = np.float32(self._ceiling) - self.mixture.log_density(self.units(view.map)(view.scores))
         deviations: Floats = np.sqrt(2 * np.maximum(fall, 0))
         return deviations
 
@@ -80,7 +85,7 @@ def fit(problem: Problem) -> Shape:
         return replace(ellipsoid.fit(problem), method="density")
     view = View(problem.rank_map(), problem.scores)
     confidence, outputs = problem.settings.confidence, problem.outputs
-    # Under `auto` the problem's units suit one level, and the mixture must serve every level.
+    # The problem's units suit one level, and the mixture must serve every level.
     whitening = by_covariance(view.scores)
     terms = problem.rows * (outputs + 1) * (outputs + 2) / 2
     points = solvable(whitening(view.scores))[:: math.ceil(terms / _MAX_TERMS)].astype(np.float64)
@@ -91,8 +96,8 @@ def fit(problem: Problem) -> Shape:
     sizes = [max(1, round(finest / coarser)) for coarser in _COARSENINGS]
     with ThreadPoolExecutor(cores()) as threads:
         mixtures = list(threads.map(partial(_grow, points), sizes, itertools.count(problem.settings.seed)))
-    mixture = Mixture.joined(mixtures).rewhitened(whitening, problem.whitening)
-    return Shape("density", view.map, Boxed.fit(Density(mixture), view, confidence))
+    density = Density(Mixture.joined(mixtures), whitening)
+    return Shape("density", view.map, Boxed.fit(density, view, confidence))
 
 
 def _grow(points: Floats, size: int, seed: int) -> Mixture:

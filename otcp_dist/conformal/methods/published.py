@@ -13,7 +13,7 @@ import numpy as np
 from otcp_dist.arrays import Bools, Floats
 from otcp_dist.conformal.fit.problem import Problem
 from otcp_dist.conformal.geometry.mixture import Mixture
-from otcp_dist.conformal.geometry.ordering import Ordering, Shape, Volumes
+from otcp_dist.conformal.geometry.ordering import Ordering, Shape, Volumes, values_where_allowed
 from otcp_dist.conformal.geometry.proposal import Proposal
 from otcp_dist.conformal.geometry.ranks import RankMap, View
 from otcp_dist.conformal.geometry.volume import estimate
@@ -66,11 +66,7 @@ class Published(Ordering):
             return Volumes(logs, errors)
 
         def values(points: Floats) -> Floats:
-            scores = self.spread.invert(points)
-            radii = self.values(View(ranks, scores))
-            if ranks.simplex:
-                radii[(scores < 0).any(axis=1)] = np.inf
-            return radii
+            return values_where_allowed(self, ranks, self.spread.invert(points))
 
         found = estimate(values, self._proposal(ranks, thresholds[bounded].max()), thresholds[bounded])
         logs[bounded], errors[bounded] = found.logs + self.spread.log_volume, found.errors

@@ -84,7 +84,11 @@ RECORDS = (
         since=2,
     ),
     Record("envelope", f"{_GEOMETRY}.envelope:Envelope", {"share": "float", "equivalent": "curve"}),
-    Record("density", f"{_METHODS}.density:Density", {"mixture": "mixture"}),
+    Record(
+        "density",
+        f"{_METHODS}.density:Density",
+        {"mixture": "mixture", "whitening": Field("whitening?", since=2)},
+    ),
     Record(
         "mixture",
         f"{_GEOMETRY}.mixture:Mixture",
