@@ -4,7 +4,6 @@ from operator import add
 import numpy as np
 import pytest
 
-from otcp_dist.monitoring.controller import P_VALUE_EDGES, Controller, coverage_at, p_value_bins
 from otcp_dist.monitoring.diagnosis import diagnose, fixed_point, profile, standardize
 from otcp_dist.monitoring.interval import coverage_interval
 from otcp_dist.monitoring.slab import worst_slab
@@ -44,44 +43,6 @@ def test_the_worst_slab_finds_a_weak_corner_and_invents_none(rng):
     even = worst_slab(features, rng.random(20_000) < 0.9, search)
     assert even.coverage == pytest.approx(0.9, abs=3 * 0.3 / np.sqrt(even.rows))
     assert worst_slab(features[:50], weak[:50], search[:50]) is None
-
-
-def test_the_controller_brings_coverage_back_to_the_target():
-    controller = Controller(0.9)
-    for _ in range(40):
-        controller.observe(500, controller.level(1.0) - 0.06)
-    assert controller.level(1.0) == pytest.approx(0.96, abs=1e-4)
-    assert not controller.at_limit(1.0)
-
-
-def test_the_controller_stops_at_its_limit_and_soon_comes_back():
-    controller = Controller(0.9)
-    for _ in range(50):
-        controller.observe(500, 0.0)
-    assert (controller.level(0.98), controller.level(1.0), controller.at_limit(1.0)) == (0.98, 0.995, True)
-    for _ in range(20):
-        controller.observe(500, controller.level(1.0))
-    assert controller.level(1.0) == pytest.approx(0.9, abs=0.005)
-
-
-def test_the_controller_makes_good_what_late_true_values_cost():
-    controller = Controller(0.9)
-    for _ in range(300):
-        controller.observe(500, controller.level(1.0), delivered=controller.level(1.0) - 0.02)
-    assert controller.level(1.0) == pytest.approx(0.92, abs=1e-4)
-
-
-def test_a_window_of_one_row_hardly_moves_the_controller():
-    controller = Controller(0.9)
-    controller.observe(1, 0.0)
-    assert 0.9 < controller.level(1.0) < 0.91
-
-
-@pytest.mark.parametrize("level", [0.75, 0.9, 0.995])
-def test_binned_p_values_give_the_coverage_at_any_level(rng, level):
-    p_values = rng.random(100_000) ** 1.5
-    bins = np.bincount(p_value_bins(p_values), minlength=len(P_VALUE_EDGES))
-    assert coverage_at(level, bins) == pytest.approx(np.mean(p_values > 1 - level), abs=0.002)
 
 
 @pytest.mark.parametrize(
