@@ -1,29 +1,26 @@
 """Report: a model's coverage history as one HTML file."""
 
+from functools import partial
 from typing import Any
 
 from otcp_dist.conformal.region import Region
 from otcp_dist.errors import InputError
 from otcp_dist.files import absolute, open_location, reaching, write_atomically
-from otcp_dist.monitoring.windows import Windows, time_label
+from otcp_dist.jobs.history import whole_review
+from otcp_dist.monitoring.windows import time_label
 from otcp_dist.runtime.session import Result, Session
 from otcp_dist.settings.monitor import ReportJob
 from otcp_dist.store.calibration import Calibration
-from otcp_dist.store.history import History, latest_windows
+from otcp_dist.store.history import History
 from otcp_dist.store.versions import Store
 
 
 def run(job: ReportJob, session: Session) -> Result:
     store = Store(job.store, job.name)
     calibration = session.stage("load", Calibration.load, store, job.version)
-    result = session.stage("review", _review, store, calibration)
+    result = session.stage("review", History.read, store, None, partial(whole_review, calibration))
     out = session.stage("report", write_page, job.out, f"Coverage of model {job.name}", result, calibration)
     return {"verdict": result["verdict"], "version": calibration.version, "out": out}
-
-
-def _review(store: Store, calibration: Calibration) -> Result:
-    history = History.read(store, latest_windows(store) or Windows.parse("1d"))
-    return history.review().result(str(calibration.version), calibration.predictor.confidence)
 
 
 def write_page(out: str, title: str, result: Result, calibration: Calibration) -> str:

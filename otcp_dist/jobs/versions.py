@@ -6,7 +6,11 @@ from otcp_dist.runtime.session import Result, Session
 from otcp_dist.settings.base import StoreJob
 from otcp_dist.settings.versions import PromoteJob, PruneJob, RollbackJob
 from otcp_dist.store.history import awaiting_labels
+from otcp_dist.store.record.pruning import prune_history
 from otcp_dist.store.versions import Store, version_name
+
+_LEAST_PATIENCE = 30
+"""Rows that are known to be pending keep their version for at least this many days of later rows."""
 
 
 def versions(job: StoreJob, session: Session) -> Result:
@@ -41,10 +45,18 @@ def prune(job: PruneJob, session: Session) -> Result:
     # The monitor knows only of the scores that it was shown, so recent service counts as well.
     since = datetime.now(UTC) - timedelta(days=job.label_days)
     recent = {v.version for v in store.versions() if v.retired and datetime.fromisoformat(v.retired) > since}
-    waiting = recent | awaiting_labels(store)
+    waiting = recent | awaiting_labels(store, max(job.label_days, _LEAST_PATIENCE))
     spared = [version for version in store.prunable(job.keep) if version in waiting]
     pruned = (store.prunable if job.dry_run else store.prune)(job.keep, waiting)
-    notes = ["This was a dry run: nothing was deleted."] * job.dry_run
+    notes = ["This was a dry run: nothing was deleted."] if job.dry_run else []
     if recent.intersection(spared):
         notes.append(f"Versions current in the last {job.label_days:g} days were spared; see --label-days.")
-    return {"current": store.current(), "pruned": pruned, "awaiting_labels": spared, "notes": notes}
+    result = {"current": store.current(), "pruned": pruned, "awaiting_labels": spared, "notes": notes}
+    if job.history_days is None:
+        return result
+    before = datetime.now(UTC) - timedelta(days=job.history_days)
+    return result | {
+        "history_rows_pruned": session.stage(
+            "prune history", prune_history, store, before.timestamp(), job.dry_run
+        )
+    }

@@ -9,7 +9,7 @@ By Ville's inequality, a false alarm within T windows has probability at most ab
 the sum of their hazards over `LIMIT`, however often one looks: 1.1% in 365 windows.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
@@ -52,52 +52,54 @@ class Promise:
     block_rows: float = 1.0
 
 
+@dataclass(eq=False)
 class Alarm:
-    """Watches one stream of windows. `share` is its part of the false-alarm budget."""
+    """Watches one stream of windows. Its arrays have a weight for each miss rate and correlation."""
 
-    def __init__(self, share: float = 1.0) -> None:
-        self._share = share
-        self._steady = np.ones_like(_A) * _CORRELATION_PRIOR / len(_A)
-        self._fallen = np.zeros_like(_A)
-        self._aged = np.zeros_like(_A)
-        self._promise = Promise(0.5, 1)
-        self._window_rows = self._generous_for = self._looks = 0
-        self._fresh = True
+    share: float = 1.0
+    """Its part of the false-alarm budget."""
+    steady: Floats = field(default_factory=lambda: np.ones_like(_A) * _CORRELATION_PRIOR / len(_A))
+    fallen: Floats = field(default_factory=lambda: np.zeros_like(_A))
+    aged: Floats = field(default_factory=lambda: np.zeros_like(_A))
+    """`fallen`, with each change point weighted by how many windows ago it was."""
+    window_rows: int = 0
+    """The most rows that a window has had."""
+    generous_for: int = 0
+    looks: int = 0
+    fresh: bool = True
+    """Whether the threshold is new, so that the steady miss rate has yet to be learned."""
 
     def renew(self, forget: bool) -> None:
         """Start on a new threshold, keeping the dispersion. `forget` drops the evidence so far."""
-        self._fresh = True
+        self.fresh = True
         if forget:
-            self._steady = self._steady + self._fallen
-            self._fallen, self._aged = np.zeros_like(_A), np.zeros_like(_A)
-            self._looks = 0
+            self.steady = self.steady + self.fallen
+            self.fallen, self.aged = np.zeros_like(_A), np.zeros_like(_A)
+            self.looks = 0
 
-    def observe(self, rows: int, covered: int, promise: Promise) -> None:
-        self._window_rows = max(self._window_rows, rows)
-        self._promise = promise
-        prior, fall = _priors(promise, self._window_rows)
-        if self._fresh:
-            self._steady = prior * self._steady.sum(axis=0)
-        self._fresh, self._looks = False, self._looks + 1
-        hazard = self._share * (_HAZARD + _EARLY_HAZARD / self._looks**1.5)
+    def observe(self, rows: int, covered: float, promise: Promise) -> None:
+        self.window_rows = max(self.window_rows, rows)
+        prior, fall = _priors(promise, self.window_rows)
+        if self.fresh:
+            self.steady = prior * self.steady.sum(axis=0)
+        self.fresh, self.looks = False, self.looks + 1
+        hazard = self.share * (_HAZARD + _EARLY_HAZARD / self.looks**1.5)
         likelihood = _likelihood(rows, rows - covered)
-        fallen = self._fallen + fall * (hazard * (self._steady + self._fallen).sum(axis=0))
+        fallen = self.fallen + fall * (hazard * (self.steady + self.fallen).sum(axis=0))
         # Unrest mostly keeps a steady miss rate. After a fall it draws a new one.
-        rates = self._steady.sum(axis=1, keepdims=True) + prior * (self._fallen.sum() + _REDRAW)
-        recovered = prior * (_RECOVERY * self._fallen.sum(axis=0))
-        steady = (
-            self._steady + recovered + rates * (self._share * _UNREST * _CORRELATION_PRIOR)
-        ) * likelihood
-        aged = (self._aged + fallen) * likelihood
+        rates = self.steady.sum(axis=1, keepdims=True) + prior * (self.fallen.sum() + _REDRAW)
+        recovered = prior * (_RECOVERY * self.fallen.sum(axis=0))
+        steady = (self.steady + recovered + rates * (self.share * _UNREST * _CORRELATION_PRIOR)) * likelihood
+        aged = (self.aged + fallen) * likelihood
         fallen *= likelihood
         scale = 1 / (steady.sum() + fallen.sum())
-        self._steady, self._fallen, self._aged = steady * scale, fallen * scale, aged * scale
-        self._generous_for = self._generous_for + 1 if self._chance_generous() > 0.95 else 0
+        self.steady, self.fallen, self.aged = steady * scale, fallen * scale, aged * scale
+        self.generous_for = self.generous_for + 1 if self._chance_generous(promise.confidence) > 0.95 else 0
 
     @property
     def evidence(self) -> float:
         """The odds that coverage has fallen."""
-        return float(self._fallen.sum() / max(self._steady.sum(), 1e-30))
+        return float(self.fallen.sum() / max(self.steady.sum(), 1e-30))
 
     @property
     def ringing(self) -> bool:
@@ -106,17 +108,16 @@ class Alarm:
     @property
     def age(self) -> int:
         """If coverage has fallen, for how many windows."""
-        return max(1, round(float(self._aged.sum() / max(self._fallen.sum(), 1e-300))))
+        return max(1, round(float(self.aged.sum() / max(self.fallen.sum(), 1e-300))))
 
     @property
     def generous(self) -> bool:
         """Whether coverage has been clearly above the level for several windows."""
-        return self._generous_for >= _LASTING
+        return self.generous_for >= _LASTING
 
-    def _chance_generous(self) -> float:
-        confidence = self._promise.confidence
+    def _chance_generous(self, confidence: float) -> float:
         end = np.searchsorted(_LOG_ODDS[:, 0], logit(1 - confidence) - _MARGIN)
-        return float(self._steady[:end].sum())
+        return float(self.steady[:end].sum())
 
 
 @lru_cache(maxsize=1024)
@@ -140,7 +141,7 @@ def _law(weights: Floats) -> Floats:
 
 
 @lru_cache(maxsize=2048)
-def _likelihood(rows: int, missed: int) -> Floats:
+def _likelihood(rows: int, missed: float) -> Floats:
     log = (
         gammaln(_A + missed) + gammaln(_B + rows - missed) - gammaln(1 / _CORRELATION - 1 + rows) - _LOG_BETA
     )

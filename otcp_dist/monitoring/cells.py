@@ -1,127 +1,127 @@
-"""What the history keeps of a window, and how rows that arrive again are told from new ones.
+"""The totals of a window, from which coverage, the alarm, the controller and the diagnosis all follow."""
 
-Row identities cannot all be kept, so each cell holds a MinHash sketch: the least row hash in each of 64
-buckets. Equal entries prove that two cells share a row, and a smaller one proves that a row is new.
-"""
-
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
-import numpy as np
-
-from otcp_dist.arrays import Array, Ints
+from otcp_dist.arrays import Floats, Ints
 from otcp_dist.monitoring.diagnosis import Profile
-from otcp_dist.monitoring.tally import EMPTY
-
-BUCKETS = 64
+from otcp_dist.monitoring.tally import finite
 
 
 @dataclass(frozen=True)
 class Subject:
     """What the monitor needs to know about a version, kept so that the history outlives it."""
 
-    task: str
-    names: list[str]
+    names: tuple[str, ...]
+    """The outputs or classes that the diagnosis follows."""
+    predicted: bool
+    """Whether those are errors of predictions, not ready scores."""
+    confidence: float
+    """The version's own level."""
+    dimension: int
+    """A row's size is its width to this power."""
     threshold_rows: int
     block_rows: float
+    """How many threshold rows moved together, on average."""
     ceiling: float
     """The highest level that it can serve."""
+    curve: tuple[float, ...]
+    """Its log threshold by level, for the controller."""
     groups: dict[str, int]
     """The threshold rows of each group that has an alarm of its own."""
     profile: Profile
+    """The fit rows' errors, which the diagnosis compares with."""
+
+
+@dataclass(frozen=True, eq=False)
+class Detail:
+    """The totals that only the alarms of groups, the controller and the diagnosis read."""
+
+    groups: Floats
+    """(g, 2): the rows and the members in each of the subject's groups."""
+    p_values: Ints
+    """How many rows of a sample have a p-value in each of the controller's bins."""
+    sampled: int
+    moments: Floats
+    """(3, d): over `sampled` rows, the sums of the standardized errors, of their squares, and of the ranks."""
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            self.groups + other.groups,
+            self.p_values + other.p_values,
+            self.sampled + other.sampled,
+            self.moments + other.moments,
+        )
+
+
+_SUMS = ("rows", "pending", "covered", "member", "sized", "size", "width", "steps", "steps_covered")
 
 
 @dataclass(frozen=True, eq=False)
 class Cell:
-    """Rows of one window that one version scored at one level."""
+    """The totals over the rows of one window that one version served at one level."""
 
     window: int
     version: str
     confidence: float
-    target: float
-    """The coverage that is wanted, which the controller's level may differ from."""
+    """The level that was served."""
+    promised: float
+    """The level at which `member` is counted: the version's own."""
     rows: int
-    first: int
-    last: int
-    """The least and the greatest clock value."""
-    sketch: Ints
-    sums: dict[str, Array] = field(default_factory=dict)
-    """Totals over rows with true values. A cell without them only counts the rows that were seen."""
+    """Rows with true values."""
+    pending: int
+    covered: float
+    """How many of `rows` were covered by what was served. Under a recall guarantee a row counts in part."""
+    member: float
+    """How many were within the version's threshold at the `promised` level. The alarm tests this."""
+    sized: int
+    """How many rows, pending ones included, `size` and `width` are summed over."""
+    size: float
+    width: float
+    steps: int
+    """Steps of forecast paths that have a true value, whether or not their path is whole."""
+    steps_covered: int
+    detail: Detail
+    sealed: bool = False
+    """The rows behind these totals are not kept: they were pruned, or counted in format 1."""
+    set_aside: bool = False
+    """The window's data looks broken, so the controller does not learn from it."""
+    alarm: bool = False
+    evidence: float | None = None
 
     @property
-    def key(self) -> tuple[int, int, float, float]:
-        return self.window, int(self.version[1:]), self.confidence, self.target
+    def key(self) -> tuple[int, int, float]:
+        return self.window, int(self.version[1:]), self.confidence
 
     def __add__(self, other: Self) -> Self:
-        return replace(
-            self,
-            rows=self.rows + other.rows,
-            first=min(self.first, other.first),
-            last=max(self.last, other.last),
-            sketch=np.minimum(self.sketch, other.sketch),
-            sums={name: array + other.sums[name] for name, array in self.sums.items()},
-        )
+        sums = {name: getattr(self, name) + getattr(other, name) for name in _SUMS}
+        return replace(self, detail=self.detail + other.detail, **sums)
 
 
 def in_order(cells: Iterable[Cell]) -> list[Cell]:
-    """Merge the cells of each window, version and level, and sort them by those."""
-    merged: dict[tuple[int, int, float, float], Cell] = {}
+    """Add up the cells of each window, version and level, and sort them by those."""
+    merged: dict[tuple[int, int, float], Cell] = {}
     for cell in cells:
-        merged[cell.key] = merged[cell.key] + cell if cell.key in merged else cell
+        key = cell.key
+        merged[key] = merged[key] + cell if key in merged else cell
     return [merged[key] for key in sorted(merged)]
 
 
-def by_window(cells: Iterable[Cell]) -> defaultdict[int, list[Cell]]:
-    windows = defaultdict(list)
-    for cell in cells:
-        windows[cell.window].append(cell)
-    return windows
+def mean(total: float, count: float) -> float | None:
+    return total / count if count else None
 
 
-def spans(cells: Sequence[Cell]) -> Ints:
-    """Return the clock values at which the cells' joint extent starts and stops, alternately."""
-    edges: list[int] = []
-    for first, last in sorted((cell.first, cell.last) for cell in cells):
-        if edges and first <= edges[-1]:
-            edges[-1] = max(edges[-1], last + 1)
-        else:
-            edges += [first, last + 1]
-    return np.array(edges, dtype=np.int64)
+def coverage_of(cells: Sequence[Cell]) -> float | None:
+    """Return the coverage that was delivered."""
+    return mean(sum(cell.covered for cell in cells), sum(cell.rows for cell in cells))
 
 
-def reconcile(stored: Sequence[Cell], suspects: Sequence[Cell]) -> tuple[list[Cell], list[Cell]]:
-    """Decide about cells whose rows lie within `spans(stored)`. Return those to add, and the stored to drop.
-
-    Rows that share none with the history are added. Rows that repeat stored cells and bring more take
-    their place. Any other overlap is left out, as it cannot be counted without counting some rows twice.
-    """
-    known = by_window(stored)
-    arrivals = [
-        (cells, np.min([cell.sketch for cell in cells], axis=0), known[window])
-        for window, cells in by_window(suspects).items()
-    ]
-    repeating = any(_share(sketch, old.sketch) for _, sketch, olds in arrivals for old in olds)
-    added, dropped = [], []
-    for cells, sketch, olds in arrivals:
-        # A few rows can hide behind a sketch of many. They are repeats if the rest of the table is.
-        shared = [
-            old
-            for old in olds
-            if _share(sketch, old.sketch)
-            or (repeating and (_within(old.sketch, sketch) or _within(sketch, old.sketch)))
-        ]
-        grown = sum(cell.rows for cell in cells) > sum(old.rows for old in shared)
-        if grown and all(_within(old.sketch, sketch) for old in shared):
-            added += cells
-            dropped += shared
-    return added, dropped
+def version_coverage_of(cells: Sequence[Cell]) -> float | None:
+    """Return the coverage at each version's own level."""
+    return mean(sum(cell.member for cell in cells), sum(cell.rows for cell in cells))
 
 
-def _share(one: Ints, other: Ints) -> bool:
-    return bool(((one == other) & (one != EMPTY)).any())
-
-
-def _within(part: Ints, whole: Ints) -> bool:
-    return bool((whole <= part).all())
+def mean_width_of(cells: Sequence[Cell]) -> float | None:
+    sized = sum(cell.sized for cell in cells)
+    return finite(sum(cell.width for cell in cells) / sized) if sized else None

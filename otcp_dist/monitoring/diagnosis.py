@@ -16,7 +16,8 @@ Profile: TypeAlias = dict[str, Any]
 
 _CLIP = 4.0
 _CONSTANT = 1e-6
-_UNIT, _LARGEST = 4096, 1e4
+_LARGEST = 1e4
+"""Standardized scores are cut here, so that they can be stored as float16."""
 _SURE = 4.0
 """Standard errors that a change must exceed, which allows for dozens of outputs."""
 _LEAST_BIAS = 0.1
@@ -37,29 +38,23 @@ def profile(scores: Floats, bounded: bool) -> Profile:
 def standardize(scores: Floats, reference: Profile) -> Floats:
     """Return scores that had mean 0 and variance 1 on the fit rows."""
     clipped = np.clip((scores - reference["centre"]) / reference["reach"], -1, 1)
-    standard: Floats = (clipped - reference["mean"]) / reference["deviation"]
+    standard: Floats = np.clip((clipped - reference["mean"]) / reference["deviation"], -_LARGEST, _LARGEST)
     return standard
-
-
-def fixed_point(values: Floats) -> Floats:
-    """Return whole numbers, whose sums are the same in any order."""
-    whole: Floats = np.rint(np.clip(values, -_LARGEST, _LARGEST).astype(np.float64) * _UNIT)
-    return whole
 
 
 def diagnose(names: Sequence[str], rows: int, sums: Floats, reference: Profile) -> list[dict[str, Any]]:
     """Return a finding for each output, the one that moved most first.
 
-    `sums` is (3, d): `fixed_point` totals of the standardized scores, their squares, and the ranks.
+    `sums` is (3, d): the totals of the standardized scores, their squares, and the ranks.
     """
-    bias, squares, rank = sums / (rows * _UNIT)
+    bias, squares, rank = sums / rows
     spread = np.sqrt(np.maximum(squares - bias**2, 1e-12))
     spread = np.maximum(spread, np.less_equal(reference["deviation"], _CONSTANT))
     error = math.sqrt(1 / rows + 1 / reference["rows"])
     biased = np.abs(bias) > np.maximum(_LEAST_BIAS, _SURE * error * np.maximum(spread, 1))
     # Clipping narrows a far-shifted output, and a class's spread only echoes its frequency.
-    judged = ((spread > 1) | (np.abs(bias) < 1)) & (not reference["bounded"])
-    log_spread = np.where(judged, np.log(spread), 0)
+    has_spread = ((spread > 1) | (np.abs(bias) < 1)) & (not reference["bounded"])
+    log_spread = np.where(has_spread, np.log(spread), 0)
     stretched = np.abs(log_spread) > max(_LEAST_LOG_SPREAD, _SURE * error)
     # Twice the Gaussian divergence puts both kinds of change on one scale.
     by_bias, by_spread = biased * bias**2, stretched * (np.expm1(2 * log_spread) - 2 * log_spread)
@@ -83,18 +78,19 @@ def _verdict(by_bias: float, by_spread: float, bias: float, spread: float) -> di
     return {"change": "spread", "direction": "wider" if spread > 1 else "narrower"}
 
 
-def in_words(finding: dict[str, Any], task: str) -> str:
-    """
-    >>> in_words({"output": "no2", "change": "bias", "direction": "up", "bias": 0.52}, "regression")
+def in_words(finding: dict[str, Any], bounded: bool, predicted: bool) -> str:
+    """Errors are `bounded` for labels. They are `predicted` if they are errors, not ready scores.
+
+    >>> in_words({"output": "no2", "change": "bias", "direction": "up", "bias": 0.52}, False, True)
     'no2 is biased: true values run above the predictions, by 0.52 deviations more than at calibration'
     """
     name, up = finding["output"], finding["direction"] == "up"
     if finding["change"] == "spread":
         return f"{name} has {finding['spread']:.2f} times the spread that it had at calibration"
-    if task == "classification":
+    if bounded:
         return f"class {name} occurs {'more' if up else 'less'} often than predicted"
     size = f"{abs(finding['bias']):.2f} deviations"
-    if task == "scores":
+    if not predicted:
         return f"{name} is biased: it has {'risen' if up else 'fallen'} by {size} since calibration"
     side = "above" if up else "below"
     return f"{name} is biased: true values run {side} the predictions, by {size} more than at calibration"

@@ -1,14 +1,11 @@
-"""Sums and minima by key. Tallies merge, so no result depends on how the rows were divided."""
+"""Sums by key. Tallies merge, so no result depends on how the rows were divided."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from otcp_dist.arrays import Array, Bools, Ints
-
-EMPTY = np.iinfo(np.int64).max
-"""The minimum of no values."""
 
 
 def encode(keys: Ints) -> tuple[Ints, Ints]:
@@ -30,17 +27,6 @@ def count(codes: Ints, size: int, columns: Ints, width: int) -> Ints:
     return np.bincount(codes * width + columns, minlength=size * width).reshape(size, width)
 
 
-def total(codes: Ints, size: int, values: Array) -> Array:
-    """Return the sums of (n, d) values by code, as (size, d)."""
-    return np.column_stack([np.bincount(codes, column, size) for column in values.T]).reshape(size, -1)
-
-
-def least(codes: Ints, size: int, values: Ints) -> Ints:
-    result = np.full(size, EMPTY)
-    np.minimum.at(result, codes, values)
-    return result
-
-
 def finite(value: float) -> float | None:
     """Round away the last digits of a sum, which depend on its order. JSON has no infinity."""
     return float(f"{value:.9g}") if np.isfinite(value) else None
@@ -52,37 +38,20 @@ class Tally:
 
     keys: Array
     sums: dict[str, Array]
-    minima: dict[str, Array] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.keys)
 
-    @property
-    def numbers(self) -> int:
-        return sum(array.size for array in (*self.sums.values(), *self.minima.values()))
-
     def take(self, which: Bools | Ints) -> Self:
-        return type(self)(
-            self.keys[which],
-            {name: array[which] for name, array in self.sums.items()},
-            {name: array[which] for name, array in self.minima.items()},
-        )
+        return type(self)(self.keys[which], {name: array[which] for name, array in self.sums.items()})
 
     def __add__(self, other: Self) -> Self:
         keys = np.union1d(self.keys, other.keys)
         mine, theirs = np.searchsorted(keys, self.keys), np.searchsorted(keys, other.keys)
-
-        def merge(left: Array, right: Array, combine: np.ufunc, start: int) -> Array:
-            merged = np.full((len(keys), *left.shape[1:]), start, np.result_type(left, right))
-            merged[mine] = left
-            merged[theirs] = combine(merged[theirs], right)
-            return merged
-
-        return type(self)(
-            keys,
-            {name: merge(array, other.sums[name], np.add, 0) for name, array in self.sums.items()},
-            {
-                name: merge(array, other.minima[name], np.minimum, EMPTY)
-                for name, array in self.minima.items()
-            },
-        )
+        sums = {}
+        for name, left in self.sums.items():
+            right = other.sums[name]
+            sums[name] = np.zeros((len(keys), *left.shape[1:]), np.result_type(left, right))
+            sums[name][mine] = left
+            sums[name][theirs] += right
+        return type(self)(keys, sums)

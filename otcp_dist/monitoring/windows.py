@@ -6,11 +6,18 @@ from typing import Self, TypeVar
 import numpy as np
 
 from otcp_dist.arrays import Ints
+from otcp_dist.errors import InputError
 from otcp_dist.settings.policy import SECONDS, WINDOW
 
 Clock = TypeVar("Clock", int, Ints)
 
+MAX_WINDOWS = 100_000
+"""In one run."""
 _FIRST_MONDAY = 4 * 86_400 * 10**6
+
+
+def too_many_windows(count: int) -> InputError:
+    return InputError(f"The table spans {count:,} windows or more, which is too many. Lengthen --window.")
 
 
 def time_label(microseconds: int) -> str:
@@ -36,6 +43,11 @@ class Windows:
         """Read a `--window` that the settings have accepted."""
         count, unit = WINDOW.findall(text)[0]
         return cls(int(count) * SECONDS[unit] * 10**6, True) if unit else cls(int(count), False)
+
+    @property
+    def name(self) -> str:
+        """The one spelling of this length."""
+        return f"{self.length // 10**6}s" if self.by_time else str(self.length)
 
     @property
     def _origin(self) -> int:

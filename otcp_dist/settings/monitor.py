@@ -1,4 +1,4 @@
-"""The jobs that judge regions against true values."""
+"""The jobs that hold regions against true values."""
 
 from pydantic import Field
 
@@ -6,6 +6,7 @@ from otcp_dist.settings.base import Data, Job, Location, Names, StoreJob, Versio
 from otcp_dist.settings.columns import CalibrationColumns, ColumnSettings
 from otcp_dist.settings.fit import FitSettings
 from otcp_dist.settings.policy import PolicySettings, WindowSettings
+from otcp_dist.settings.versions import GateSettings
 
 
 class EvaluateJob(ColumnSettings, VersionJob):
@@ -20,9 +21,19 @@ class EvaluateJob(ColumnSettings, VersionJob):
 class MonitorJob(ColumnSettings, WindowSettings, VersionJob):
     data: Data = Field(description="Predictions with true values; or, with --labels, the output of score.")
     labels: Data = Field(None, description="A table of true values, joined to the output of score by id.")
+    replace: bool = Field(
+        False, description="Restate the table's windows: drop their rows that it does not have."
+    )
 
 
-class BacktestJob(CalibrationColumns, FitSettings, PolicySettings, Job):
+class HistoryJob(WindowSettings, StoreJob):
+    out: Location | None = Field(
+        None, description="Also write the windows to a .parquet or .csv file, or metrics to a .prom file."
+    )
+    prometheus: bool = Field(False, description="Print the newest figures in Prometheus's text format.")
+
+
+class BacktestJob(CalibrationColumns, FitSettings, PolicySettings, GateSettings, Job):
     data: Data = Field(description="A table of past predictions and true values.")
     max_rows: int = Field(
         2_000_000, ge=1000, description="Replay an even sample of this many rows if the table has more."

@@ -22,11 +22,6 @@ class LateLabels(ColumnSettings):
     def _can_be_joined(self) -> Self:
         if self.labels and not self.outbox:
             raise ValueError("--labels are joined to the scores of arrivals, so --outbox is required")
-        if self.labels and self.model:
-            raise ValueError(
-                "scores do not keep the features of --model, so --labels cannot be joined to them. "
-                "Put the true values in DATA, beside their features"
-            )
         return self
 
 

@@ -17,13 +17,15 @@ class GateSettings(WindowSettings):
         3, ge=1, description="Refuse one this many times the current version's size at equal coverage."
     )
     gate_width: float = Field(
-        10, ge=1, description="Refuse a region this many times as wide as the current one, in each output."
+        10,
+        ge=1,
+        description="Refuse a region this many times as wide, or as narrow, as the last sound versions'.",
     )
 
 
 class PromoteJob(ColumnSettings, GateSettings, StoreJob):
     version: str | int = Field(description="The version to make current, such as v3.")
-    gate: Data = Field(None, description="First judge it on this table of rows that it has not seen.")
+    gate: Data = Field(None, description="First try it on this table of rows that it has not seen.")
     reason: str = Field("", max_length=1000, description="Why, for the log.")
 
 
@@ -37,6 +39,12 @@ class Retention(Settings):
         ge=0,
         le=36_500,
         description="True values may come this many days late. Pruning spares the versions that await them.",
+    )
+    history_days: float | None = Field(
+        None,
+        ge=0,
+        le=365_000,
+        description="When pruning, keep only the totals of windows older than this many days.",
     )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from otcp_dist.errors import InputError
-from otcp_dist.files import create_if_absent, list_names, open_location, reaching, read_files
+from otcp_dist.files import create_if_absent, delete_files, list_names, open_location, reaching, read_files
 
 Entry: TypeAlias = dict[str, Any]
 
@@ -78,6 +78,12 @@ class Journal:
         data = to_json(entry | {"writer": uuid.uuid4().hex})
         with reaching(self.url):
             return create_if_absent(self._fs, f"{self._path}/{_name(index)}", data)
+
+    def forget_before(self, index: int) -> None:
+        """Delete the entries before this one, in a journal whose last entry says all."""
+        with reaching(self.url):
+            names = [name for name in list_names(self._fs, self._path) if _FILE.fullmatch(name)]
+            delete_files(self._fs, [f"{self._path}/{name}" for name in names if int(name[:8]) < index])
 
     def append(self, make: Callable[[int], Entry]) -> tuple[int, Entry]:
         """Add `make(index)` at the first free index, asking again after each lost race."""

@@ -1,50 +1,149 @@
-"""Hashes that identify a row by its contents, wherever it stands in whichever file."""
+"""When two deliveries are the same row, and which of them counts.
+
+A row is known by its id and its time. Without an id it is known by its time, group and predictions, and
+rows of one file that agree in those are told apart as numbered copies.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from otcp_dist.arrays import Array, Ints
-from otcp_dist.kernels.compiled import kernel
-from otcp_dist.keys import as_text
-from otcp_dist.runtime.hashing import ROW_SEED, hashed
-from otcp_dist.tables.arrow import to_numpy
+from otcp_dist.arrays import Array, Bools, Ints
+from otcp_dist.columnar import Columnar
+from otcp_dist.jobs.monitor.hashes import absorb, id_hashes
 from otcp_dist.tasks.layout import Layout
 from otcp_dist.tasks.rows import Rows
 
-
-def identities(rows: Rows, layout: Layout) -> tuple[Ints, Ints]:
-    """Return each row's hash without its true values, and with them."""
-    before: list[Array] = [_id_numbers(rows.id)] if layout.id else []
-    before += [] if rows.time is None else [rows.time]
-    predicted, truths = layout.task.contents(rows.cases)
-    seen = _absorb(np.zeros(len(rows), np.uint64), before + predicted)
-    judged = _absorb(seen, truths)
-    # Ready scores have nothing but their true values to be told apart by.
-    return (seen if predicted else judged), judged
+POSITION_BITS = 40
+"""An order number holds a row's position in these low bits, and above them how new its file is."""
+RECORDED = -(1 << POSITION_BITS)
+"""Rows in the record are numbered from here: they are one file, which came before all others."""
 
 
-def _absorb(hashes: Ints, columns: list[Array]) -> Ints:
-    for column in columns:
-        hashes = hashed(hashes ^ column.view(np.uint64), ROW_SEED)
-    return hashes
+@dataclass(frozen=True, eq=False)
+class Identities(Columnar):
+    """What tells each of some delivered rows from the others."""
+
+    key: Ints
+    """A 64-bit hash. Among a billion rows in one window, the chance that any two collide is 3%."""
+    by_id: Bools
+    content: Ints
+    """A 32-bit hash of the key, the predictions and the true values."""
+    known: Bools
+    order: Ints
+    """Larger for a row that came later."""
+
+    def __len__(self) -> int:
+        return len(self.key)
+
+    @classmethod
+    def of(cls, rows: Rows[Any], layout: Layout, order: Ints) -> Self:
+        predicted, true = layout.task.contents(rows.cases)
+        named: list[Array] = []
+        if layout.id:
+            named.append(id_hashes(rows.id))
+        elif layout.group:
+            group = rows.cases.group
+            named.append(id_hashes(pa.array(group.names, pa.string()))[group.codes])
+        if rows.time is not None:
+            named.append(rows.time)
+        name = absorb(np.zeros(len(rows), np.uint64), named)
+        with_predictions = absorb(name, predicted)
+        content = absorb(with_predictions, true)
+        if layout.id and rows.time is not None:
+            key = name
+        elif layout.predictions:
+            # An id with no time may be a row number, which starts again in each file.
+            key = with_predictions
+        else:
+            key = content  # Ready scores have nothing but their true values.
+        return cls(key, np.full(len(rows), bool(layout.id)), content.astype(np.uint32), rows.known, order)
+
+    @classmethod
+    def of_table(cls, table: pa.Table) -> Self:
+        return cls(*(table[name].to_numpy() for name in ("key", "by_id", "content", "known", "order")))
+
+    def copies(self) -> Ints:
+        """Number the rows that share a key but have no id, so that key and copy together name a row.
+
+        A row keeps its number in every delivery: one with true values by those, and a pending one by its
+        place among its equals. A key that never occurs twice in a file is one row, whatever its values.
+        """
+        copies = np.zeros(len(self), np.uint32)
+        if self.by_id.all():
+            return copies
+        candidates = np.flatnonzero(np.isin(self.key, self.key[~self.by_id]))
+        candidates = candidates[np.argsort(self.order[candidates], kind="stable")]
+        key, file = self.key[candidates], self.order[candidates] >> POSITION_BITS
+        tied = candidates[np.isin(key, key[occurrences(key, file) > 0])]
+
+        # Rows with true values come first, so that they hold the lowest numbers.
+        tied = tied[np.argsort(~self.known[tied], kind="stable")]
+        copies[tied] = occurrences(self.key[tied], self.order[tied] >> POSITION_BITS)
+        known = tied[self.known[tied]]
+        key, content = self.key[known], self.content[known]
+        same = numbered(key, content, occurrences(key, content, self.order[known] >> POSITION_BITS))
+        _, firsts = np.unique(same, return_index=True)
+        by_arrival = np.sort(firsts)
+        copies[known[by_arrival]] = occurrences(key[by_arrival])
+        copies[known] = copies[known[firsts]][same]
+        return copies
 
 
-def _id_numbers(ids: pa.Array) -> Array:
-    if pa.types.is_integer(ids.type) and not ids.null_count:
-        return to_numpy(ids).astype(np.int64, copy=False)
-    raw = pa.types.is_string(ids.type) or pa.types.is_binary(ids.type)
-    text = ids if raw else ids.cast(pa.binary()) if "binary" in str(ids.type) else as_text(ids)
-    _, offsets, data = text.buffers()
-    ends = np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset)
-    return _hash_text(np.frombuffer(data or b"", np.uint8), ends)
+def has_repeats(values: Array) -> bool:
+    ordered = np.sort(values)
+    return bool((ordered[1:] == ordered[:-1]).any())
 
 
-@kernel("u1[::1]", "i4[::1]")
-def _hash_text(data: Array, offsets: Array) -> Array:
-    result = np.empty(len(offsets) - 1, np.uint64)
-    for i in range(len(result)):
-        fnv = np.uint64(0xCBF29CE484222325)
-        for place in range(offsets[i], offsets[i + 1]):
-            fnv = (fnv ^ np.uint64(data[place])) * np.uint64(0x100000001B3)
-        result[i] = fnv
+def numbered(*columns: Array) -> Ints:
+    """Number the distinct combinations of some integer columns from 0, in order of first appearance.
+
+    >>> numbered(np.array([7, 5, 7, 7]), np.array([0, 0, 0, 1]))
+    array([0, 1, 0, 2])
+    """
+    hashes = absorb(np.zeros(len(columns[0]), np.uint64), [column.astype(np.int64) for column in columns])
+    numbers: Ints = pc.dictionary_encode(pa.array(hashes)).indices.to_numpy().astype(np.int64)
+    return numbers
+
+
+def occurrences(*columns: Array) -> Ints:
+    """Return how many earlier rows agree with each row in all these columns.
+
+    >>> occurrences(np.array([7, 5, 7, 7]))
+    array([0, 0, 1, 2])
+    """
+    numbers = numbered(*columns)
+    counts, together = np.bincount(numbers), np.argsort(numbers, kind="stable")
+    result = np.empty(len(numbers), np.int64)
+    result[together] = np.arange(len(numbers)) - np.repeat(np.cumsum(counts) - counts, counts)
     return result
+
+
+def best(numbers: Ints, merit: Array, order: Ints) -> Ints:
+    """Return, for each number, the index of its row of highest merit; of several, the last in `order`.
+
+    >>> best(np.array([0, 0, 0, 1]), np.array([1, 1, 0, 0]), np.arange(4))
+    array([1, 3])
+    """
+    by_order = np.argsort(order, kind="stable")
+    scores = merit[by_order].astype(np.int64) * len(order) + np.arange(len(order))
+    highest = np.zeros(numbers.max(initial=-1) + 1, np.int64)
+    np.maximum.at(highest, numbers[by_order], scores)
+    return by_order[highest % max(len(order), 1)]
+
+
+def latest_rows(rows: Rows[Any], identities: Identities) -> Rows[Any]:
+    """Return each row once, with its latest true values, in an order that no delivery can change."""
+    copies = identities.copies()
+    kept = best(numbered(identities.key, copies), identities.known, identities.order)
+    clock = identities.order if rows.time is None else rows.time
+    kept = kept[np.lexsort((identities.content[kept], identities.key[kept], clock[kept]))]
+    return replace(rows.take(kept), position=np.arange(len(kept)))
+
+
+def distinct_rows(rows: Rows[Any], layout: Layout) -> Rows[Any]:
+    """Return `latest_rows` of rows that came as one file."""
+    return latest_rows(rows, Identities.of(rows, layout, rows.position))

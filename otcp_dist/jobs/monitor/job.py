@@ -1,119 +1,123 @@
 """Monitor: add a table's rows to the model's history, and say whether coverage has drifted."""
 
-import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections import Counter
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
-from otcp_dist.arrays import Ints
-from otcp_dist.jobs.checks import require_truth, reuse_notes
-from otcp_dist.jobs.monitor.counting import Judge, with_clock
+from otcp_dist.errors import InputError
+from otcp_dist.jobs.monitor.assessing import calibrated_range
+from otcp_dist.jobs.monitor.feed import Feed, require_truth, reuse_notes, scoring_version
 from otcp_dist.jobs.monitor.labels import join_labels
-from otcp_dist.jobs.monitor.stream import Pass, Tallies, align
-from otcp_dist.monitoring.cells import reconcile, spans
-from otcp_dist.monitoring.review import Review
-from otcp_dist.monitoring.windows import Windows
-from otcp_dist.runtime.pool import Pool
+from otcp_dist.jobs.monitor.recording import Change, Recorded, record
+from otcp_dist.monitoring.windows import Windows, time_label
 from otcp_dist.runtime.session import Result, Session
-from otcp_dist.runtime.source import Source
 from otcp_dist.settings.monitor import MonitorJob
 from otcp_dist.store.calibration import Calibration
-from otcp_dist.store.history import KINDS, History, Stretch, latest_windows
+from otcp_dist.store.history import History, chosen_windows
+from otcp_dist.store.record.runs import writing
 from otcp_dist.store.versions import Store
-from otcp_dist.tasks.rows import Rows
-
-_SAMPLED_ROWS = 1_000_000
+from otcp_dist.tables.table import open_table
 
 
 def run(job: MonitorJob, session: Session) -> Result:
     store = Store(job.store, job.name)
     calibration = session.stage("load", Calibration.load, store, job.version)
-    earlier = None if "window" in job.model_fields_set else latest_windows(store)
-    windows = earlier or Windows.parse(job.window)
+    windows = chosen_windows(store, job)
+    if job.replace and not windows.by_time:
+        raise InputError("--replace needs windows of time, which say where a row belongs. Try --window 1d.")
     if job.labels is None:
-        source = session.stage("plan", Source.open, job, session.pool, calibration.layout)
-        return monitor_source(source, calibration, store, windows, session, job.confidence)
-    # The joined table is a file on this machine, which a cluster's workers could not read.
-    with tempfile.TemporaryDirectory(prefix="otcp-labels-") as folder, closing(Pool()) as threads:
-        late = session.stage("join", join_labels, job, calibration.layout, store, Path(folder))
-        result = _monitor(
-            late.source, late.judges, late.assign, store, windows, replace(session, pool=threads)
+        recorded, notes = _count_table(job, calibration, store, windows, session)
+    else:
+        recorded, notes = _count_scores(job, store, windows, session)
+        calibration = Calibration.load(
+            store, max(recorded.versions, key=lambda name: int(name[1:]), default=None)
         )
-    return result | {"notes": result["notes"] + late.notes}
+    _require_something_counted(recorded.counts, calibration)
+    return review(store, windows, calibration, recorded, session, notes)
 
 
-def monitor_source(
-    source: Source,
+def review(
+    store: Store,
+    windows: Windows,
     calibration: Calibration,
-    store: Store,
-    windows: Windows,
+    recorded: Recorded,
     session: Session,
-    confidence: float | None = None,
+    notes: list[str],
 ) -> Result:
-    """Count the rows that the history lacks against one stored version."""
+    """Return the history with the verdict on a version, and what a run did to it."""
+    result = session.stage(
+        "review",
+        History.read,
+        store,
+        windows,
+        lambda history: history.review(calibration, recorded.first_window),
+    )
+    return result | {
+        "rows_new": recorded.counts["new"],
+        "notes": result["notes"] + notes + _notes(recorded.counts),
+    }
+
+
+def _count_table(
+    job: MonitorJob, calibration: Calibration, store: Store, windows: Windows, session: Session
+) -> tuple[Recorded, list[str]]:
+    feed = Feed(session.stage("plan", open_table, job.data, job, session.pool.map), job)
+    source = feed.source(calibration.layout, Windows(1, by_time=False), session.pool)
     require_truth(source, " For the output of score, pass --labels.")
-    level = confidence or calibration.predictor.confidence
-    calibration.predictor.check_rows(calibration.predictor.order_statistics, level)
-    result = _monitor(source, [Judge(calibration, level, level)], None, store, windows, session)
-    return result | {"notes": result["notes"] + reuse_notes(source, calibration)}
+    calibration.predictor.thresholds(job.confidence)  # To refuse a level that it cannot serve.
+    is_told = job.version is not None or job.confidence is not None
+    change = Change(windows, [(feed, calibration)], job.confidence, replaces=job.replace)
+    recorded = record(store, replace(change, forgets_servings=job.replace and is_told), session)
+    return recorded, reuse_notes(source, calibration)
 
 
-def _monitor(
-    source: Source,
-    judges: Sequence[Judge],
-    assign: Callable[[Rows], Ints] | None,
-    store: Store,
-    windows: Windows,
-    session: Session,
-) -> Result:
-    """The verdict is on the last judge's version."""
-    source, pool = with_clock(source, windows), session.pool
-    judges = [replace(judge, share=_SAMPLED_ROWS / source.rows) for judge in judges]
-    while True:  # If another run records first, the rows must be compared with its rows too.
-        history = session.stage("read history", History.read, store, windows)
-        clock = None if windows.by_time else align(source, history.stretches, pool)
-        edges = {kind: spans(history.of(kind)) for kind in KINDS}
-        each_batch = Pass(windows, judges, assign, clock, edges, source.layout)
-        tallies = session.stage("tally", source.fold, pool, each_batch) or Tallies({})
-        stretches = []
-        if clock and (new := source.rows - clock.starts[-1]):
-            stretches.append(Stretch(clock.places[-1], new, tallies.digests.tolist(), tallies.pending > 0))
-        if result := session.stage("review", _record, history, store, judges, tallies, stretches):
-            return result
+def _count_scores(
+    job: MonitorJob, store: Store, windows: Windows, session: Session
+) -> tuple[Recorded, list[str]]:
+    if job.version is not None or job.confidence is not None:
+        raise InputError("With --labels, each row counts as it was scored. Drop --version and --confidence.")
+    scores, labels = (open_table(data, job, session.pool.map) for data in (job.data, job.labels))
+    calibration = Calibration.load(store, scoring_version(scores))
+    with writing(store) as run:
+        late = session.stage(
+            "join", join_labels, scores, labels, calibration.layout, job, run.folder.scratch, session.pool
+        )
+        if not late.counts["matched"]:
+            advice = (
+                late.notes()[-1]
+                if late.counts["unclear"]
+                else "Check --id, and that the two belong together."
+            )
+            raise InputError(f"No {late.by} in {labels.name} names a row of {scores.name}. {advice}")
+        feeds = [(Feed(late.table, job, scored=True), calibration)]
+        change = Change(windows, feeds, replaces=job.replace, forgets_servings=job.replace)
+        return record(store, change, session), late.notes()
 
 
-def _record(
-    history: History, store: Store, judges: Sequence[Judge], tallies: Tallies, stretches: list[Stretch]
-) -> Result | None:
-    changes = {}
-    for kind in KINDS:
-        added, dropped = reconcile(history.of(kind), tallies.cells(kind, judges, suspect=True))
-        changes[kind] = (added + tallies.cells(kind, judges, suspect=False), dropped)
-    before = sum(cell.rows for cell in history.of("judged"))
-    entry = history.entry({judge.version: judge.subject() for judge in judges}, stretches, changes)
-    history.apply(entry)
-    review = history.review()
-    changed = any(added for added, _ in changes.values()) or stretches or not history.is_latest
-    if changed and not history.record(store, entry, _standing(review)):
-        return None
-    result = review.result(judges[-1].version, judges[-1].target)
-    offered = sum(int(t.sums["rows"].sum()) for (kind, _), t in tallies.tallies.items() if kind == "judged")
-    new = result["rows"] - before
-    left_out = {
-        "had been counted before, or overlap rows that had": offered - new,
-        "are from the time range that their version was calibrated on": tallies.calibrated,
-        "were invalid": tallies.skipped,
+def _require_something_counted(counts: Counter[str], calibration: Calibration) -> None:
+    """A run whose every row was left out must not end as if all were well."""
+    if counts["kept"]:
+        return
+    span = calibrated_range(calibration)
+    if counts["calibrated"] and span:
+        raise InputError(
+            f"Nothing was counted: the rows are from the time that {calibration.version} was calibrated on "
+            f"({time_label(span[0])} to {time_label(span[1])}). Monitor later rows, or use `otcp evaluate`."
+        )
+    raise InputError(f"Nothing was counted. {' '.join(_notes(counts))} Correct the table.")
+
+
+def _notes(counts: Counter[str]) -> list[str]:
+    others = ("new", "corrected", "calibrated", "stuck", "stray")
+    sentences = {
+        "Corrected {:,} rows.": counts["corrected"],
+        "Withdrew the true values of {:,} rows, which are no longer in the data.": counts["withdrawn"],
+        "Left out {:,} rows that had been counted before.": counts["known"]
+        - sum(counts[name] for name in others),
+        "Left out {:,} rows that are from the time range that their version was calibrated on.": counts[
+            "calibrated"
+        ],
+        "Left out {:,} rows whose version has been pruned, or needs other columns.": counts["stuck"],
+        "Left out {:,} rows that are dated over a year ahead.": counts["stray"],
+        "Left out {:,} rows that were invalid.": counts["invalid"],
     }
-    notes = [f"Left out {rows:,} rows that {why}." for why, rows in left_out.items() if rows]
-    return result | {"rows_new": new, "notes": result["notes"] + notes}
-
-
-def _standing(review: Review) -> dict[str, Any]:
-    return {
-        "version": review.judged[-1].version if review.judged else None,
-        "level": review.controller_level,
-        "alarms": {version: episode.since for version, episode in review.watch.episodes.items()},
-        "awaiting": sorted({cell.version for cell in review.seen if cell.window in review.pending}),
-    }
+    return [sentence.format(rows) for sentence, rows in sentences.items() if rows > 0]

@@ -60,8 +60,7 @@ def _load(job: ScoreJob) -> Calibration:
 
         if confidence is not None and confidence != calibration.predictor.confidence:
             raise InputError("--follow-controller sets the level itself. Leave --confidence out.")
-        level = controller_level(store, str(calibration.version))
-        confidence = level and min(level, calibration.predictor.max_confidence)
+        confidence = controller_level(store, calibration)
     return calibration.at(confidence)
 
 

@@ -2,17 +2,23 @@
 
 from otcp_dist.errors import InputError
 from otcp_dist.files import absolute, list_names, open_location, reaching, write_atomically
+from otcp_dist.jobs.monitor.feed import Feed
+from otcp_dist.jobs.monitor.recording import Change, record
 from otcp_dist.jobs.score import job as score
-from otcp_dist.jobs.serve.recent import stamp_of
+from otcp_dist.jobs.serve.deliveries import stamp_of
 from otcp_dist.monitoring.policy import Policy
 from otcp_dist.runtime.session import Result, Session
 from otcp_dist.settings.jobs import ScoreJob
 from otcp_dist.settings.policy import PolicySettings
 from otcp_dist.settings.serve import ArrivalsJob
+from otcp_dist.store import codec
 from otcp_dist.store.cache import key_of
+from otcp_dist.store.calibration import Calibration
+from otcp_dist.store.history import chosen_windows
 from otcp_dist.store.journal import to_json
 from otcp_dist.store.versions import Store
 from otcp_dist.tables.listing import File, list_files
+from otcp_dist.tables.table import open_table
 
 
 def run(job: ArrivalsJob, session: Session) -> Result:
@@ -21,7 +27,8 @@ def run(job: ArrivalsJob, session: Session) -> Result:
     files = session.stage("list", _unscored, job, store)
     if not files:
         return {"version": store.current(), "files": [], "notes": ["No file has arrived."]}
-    if (version := store.current()) is None:
+    version = store.current()
+    if version is None:
         return {"version": None, "files": [], "notes": [f"{len(files):,} files wait for a first version."]}
     scored, faults = [], []
     for file in files:
@@ -50,10 +57,30 @@ def _score(job: ArrivalsJob, file: File, version: str, store: Store, session: Se
         ScoreJob.of(job, data=file.url, out=out, version=version, follow_controller=follow, id=key), session
     )
     summary = {"file": file.name} | {name: result[name] for name in ("rows", "pending", "confidence", "out")}
+    # Before the receipt: a run that is killed between the two records the same rows again, which adds nothing.
+    _record_served(job, file, result["out"], Calibration.load(store, version), store, session)
     fs, path = open_location(store.location("arrivals", _receipt(job, file)))
     with reaching(store.url):
-        write_atomically(fs, path, to_json(summary | {"version": version}))
+        write_atomically(fs, path, to_json(codec.encode(summary | {"version": version}, "receipt")))
     return summary
+
+
+def _record_served(
+    job: ArrivalsJob, file: File, out: str, calibration: Calibration, store: Store, session: Session
+) -> None:
+    """Record the scored rows as pending, with the version and level that their true values will be held to."""
+    windows, layout, feeds = chosen_windows(store, job), calibration.layout, []
+    parts = list_files(out, allow_empty=True)
+    if parts and windows.by_time:
+        scores = open_table(parts, job, session.pool.map)
+        columns = open_table(file, job).columns
+        has_ids = bool(layout.task.label_keys(layout)) or any(
+            map(columns.find, filter(None, (job.id, layout.id, "id")))
+        )
+        # Rows with no time have no window. They are counted if they come again with one.
+        if scores.columns.find(job.time or layout.time or "time"):
+            feeds.append((Feed(scores, job, scored=True, has_ids=has_ids), calibration))
+    record(store, Change(windows, feeds, is_scoring=True), session)
 
 
 def _receipt(job: ArrivalsJob, file: File) -> str:

@@ -1,148 +1,272 @@
-"""The trailing windows of a model's data: which rows a scheduled job reads, and whether they are new."""
+"""A model's rows as the scheduled jobs see them: each once, with its latest true values, late ones included."""
 
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Self
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 
 from otcp_dist.arrays import Bools
 from otcp_dist.errors import InputError
-from otcp_dist.jobs.serve.census import Count, count_files, models_of, totals
-from otcp_dist.jobs.serve.outcomes import join_outcomes
+from otcp_dist.jobs.monitor.assessing import calibrated_range, outside_calibration
+from otcp_dist.jobs.monitor.feed import LEVEL, Order
+from otcp_dist.jobs.monitor.identity import Identities, latest_rows
+from otcp_dist.jobs.monitor.job import review
+from otcp_dist.jobs.monitor.recording import Change, Overtaken, record
+from otcp_dist.jobs.serve.deliveries import (
+    Count,
+    Delivery,
+    added,
+    by_columns,
+    feed_of,
+    find_deliveries,
+    reader_of,
+)
+from otcp_dist.jobs.serve.joins import join_outbox
+from otcp_dist.jobs.serve.restating import Horizons, difference
+from otcp_dist.keys import Keys, as_text
+from otcp_dist.monitoring.broken import stray_windows
 from otcp_dist.monitoring.windows import Windows
+from otcp_dist.runtime.hashing import LAST_HASH
 from otcp_dist.runtime.pool import Pool
+from otcp_dist.runtime.session import Result, Session
 from otcp_dist.runtime.source import Source
-from otcp_dist.settings.base import Settings
-from otcp_dist.settings.columns import CalibrationColumns
-from otcp_dist.settings.fit import FitSettings
-from otcp_dist.settings.policy import PolicySettings
 from otcp_dist.settings.serve import WatchJob
-from otcp_dist.settings.versions import GateSettings
-from otcp_dist.store.cache import key_of, recall, remember
+from otcp_dist.store.calibration import Calibration
+from otcp_dist.store.history import History
+from otcp_dist.store.record.head import Delivered
 from otcp_dist.store.versions import Store
-from otcp_dist.tables.listing import File, list_files
 from otcp_dist.tasks.layout import Layout
 from otcp_dist.tasks.rows import Rows
 
+_MOST_ROWS, _MOST_NUMBERS = 2_000_000, 30_000_000
+"""Beyond these, an even sample is learned from. With a million threshold rows, coverage is within 0.0003."""
 _NEVER = 2**62
 
 
 @dataclass(frozen=True)
 class Recent:
     job: WatchJob
-    model: str | None
-    """The model version in service. No other's rows are ever read."""
-    end: int
-    """The first window that is not over, or whose true values are not due."""
-    counts: list[Count]
-    """That model's, from the trailing windows on."""
-    files: list[File]
+    store: Store
+    deliveries: Sequence[Delivery]
+    counted: tuple[str | None, Mapping[str, Delivered]]
+    """The record's list of counted files, and its name, as they were before `deliveries` were listed."""
+    notes: Sequence[str] = ()
     predictor: str | None = None
     """The fingerprint of `--model`."""
-    notes: Sequence[str] = ()
 
     @classmethod
-    def survey(cls, job: WatchJob, store: Store, pool: Pool) -> Self:
-        joined, notes = join_outcomes(job, store)
-        files, key = list_files(job.data) + joined, key_of(_values(job, CalibrationColumns), job.window)
-        noted = recall(store, "census", key) or {}
-        census = {
-            file: [Count(*each) for each in noted[stamp]]
-            for file in files
-            if (stamp := stamp_of(file)) in noted
-        }
-        if new := [file for file in files if file not in census]:
-            # Opened beside the recent files, a new one may be empty, or still lack its true values.
-            beside = cls._of(job, census).files if any(census.values()) else []
-            counts = count_files(_open(job, [*beside, *new], pool), new, Windows.parse(job.window), pool)
-            census = {file: census[file] if file in census else counts[file.url] for file in files}
-            remember(store, "census", key, {stamp_of(file): each for file, each in census.items()})
-        if not any(census.values()):
+    def gather(cls, job: WatchJob, store: Store, pool: Pool) -> Self:
+        """Join late true values, and learn which windows each new file has."""
+        counted = History.read(store, Windows.parse(job.window), History.deliveries)
+        joins = join_outbox(job, store, pool)
+        deliveries = find_deliveries(job, store, joins, pool)
+        recent = cls(job, store, deliveries, counted, [joins.note] if joins.note else [])
+        if not recent._totals:
             raise InputError(f"{job.data} has no rows with true values yet. Add some.")
-        recent = replace(cls._of(job, census), notes=notes)
-        return (
-            replace(recent, predictor=recent.source(pool).layout.model_fingerprint) if job.model else recent
-        )
+        return replace(recent, predictor=recent.layout(pool).model_fingerprint) if job.model else recent
 
-    @classmethod
-    def _of(cls, job: WatchJob, census: Mapping[File, list[Count]]) -> Self:
-        counts = totals([count for each in census.values() for count in each])
-        now = Windows.parse(job.window).index(int(time.time() * 10**6))
-        # One row with a wild date must not pull the trailing windows away from the rest.
-        now = now if counts[0].window <= now else _NEVER
-        counts = [count for count in counts if count.window <= now]
-        model = _in_service(counts)
-        counts = [count for count in counts if count.model == model]
-        end = min(now - job.label_delay, counts[-1].window + 1)
-        wanted = range(end - job.warmup, counts[-1].window + 1)
-        files = [
-            file
-            for file, each in census.items()
-            if any(c.model == model and c.window in wanted for c in each)
-        ]
-        return cls(job, model, end, [count for count in counts if count.window in wanted], files)
-
-    @property
+    @cached_property
     def windows(self) -> Windows:
         return Windows.parse(self.job.window)
 
-    @property
-    def recipe(self) -> str:
-        """Changes with any setting that a map depends on."""
-        return key_of(_values(self.job, CalibrationColumns), _values(self.job, FitSettings), self.predictor)
+    @cached_property
+    def model(self) -> str | None:
+        """The model version in service. No other's rows are learned from."""
+        return in_service(self._believed)
 
-    @property
-    def attempt(self) -> str:
-        """Changes with whatever could make a recalibration come out differently."""
-        finished = [count for count in self.counts if count.window < self.end]
-        return key_of(
-            self.recipe, _values(self.job, PolicySettings), _values(self.job, GateSettings), finished
+    @cached_property
+    def end(self) -> int:
+        """The first window that is not over, or whose true values are not due."""
+        last = max(count.window for count in self._believed if count.model == self.model)
+        return min(self._now - self.job.label_delay, last + 1)
+
+    @cached_property
+    def counts(self) -> dict[int, tuple[int, int]]:
+        """That model's rows with true values in each window, and their digest. Overlapping files count twice."""
+        return {
+            count.window: (count.rows, count.digest) for count in self._totals if count.model == self.model
+        }
+
+    def layout(self, pool: Pool) -> Layout:
+        """Return the layout that the job's settings find in the newest data."""
+        data = [
+            each for each in self.deliveries if not each.joined and any(count.rows for count in each.counts)
+        ]
+        if not data:
+            raise InputError(
+                f"{self.job.data} has no rows with true values. Keep some, to show their columns."
+            )
+        lately = _holding(data, range(self.end - self.job.warmup, _NEVER)) or data[-1:]
+        return Source.of_table(feed_of(self.job, lately, pool).table, self.job, pool).layout
+
+    def source(self, pool: Pool, windows: range, layout: Layout | None = None) -> Source | None:
+        """Read some windows' rows into memory, with a stored layout or else the job's own. None if there is none."""
+        layout = layout or self.layout(pool)
+        total = sum(rows for window, (rows, _) in self.counts.items() if window in windows)
+        most = min(_MOST_ROWS, _MOST_NUMBERS // (len(layout.names) + len(layout.features)))
+        highest_key = LAST_HASH if total <= most else LAST_HASH * most // total
+        ages = _ages(self.deliveries, self.counted[1])
+        feeds = [
+            feed_of(self.job, alike, pool, ages=ages)
+            for alike in by_columns(_holding(self.deliveries, windows))
+        ]
+        found: list[tuple[Rows[Any], Identities]] = []
+        for feed, order in zip(feeds, Order.of(feeds), strict=True):
+            try:
+                source = feed.source(layout, self.windows, pool)
+            except InputError:
+                if not feed.scored:
+                    raise
+                continue  # These scores were written before the settings asked for a column that they lack.
+            source = source.where(partial(_is_wanted, self.windows, windows, self.model))
+            found += source.fold(pool, partial(_sampled, source.layout, order, highest_key)) or []
+        if not any(len(rows) for rows, _ in found):
+            return None
+        rows = Rows.concat(_of_one_type([rows for rows, _ in found]))
+        return Source.of_rows(latest_rows(rows, Identities.concat([each for _, each in found])), layout)
+
+    def count(self, current: Calibration, session: Session, set_aside: Mapping[int, bool]) -> Result:
+        """Bring the record up to date with the files, and return what `monitor` would say of a version."""
+        recent = self
+        while True:
+            try:
+                change = History.read(
+                    self.store, self.windows, partial(recent._change, current, set_aside, session.pool)
+                )
+                recorded = record(self.store, change, session)
+            except Overtaken:
+                recent = self.gather(self.job, self.store, session.pool)
+                continue
+            notes = [] if change.deliveries else ["The data has not changed, so none of it was read."]
+            return review(self.store, self.windows, current, recorded, session, notes)
+
+    def _change(
+        self, current: Calibration, set_aside: Mapping[int, bool], pool: Pool, history: History
+    ) -> Change:
+        name, counted = self.counted
+        if name != history.index.deliveries:
+            raise Overtaken
+        trailing = self.end - self.job.warmup
+        lately = self.end - int(self.job.label_days * 86_400 * 10**6 // self.windows.length) - 1
+        horizons = Horizons(trailing, min(trailing, lately), history.index.pruned_until or -_NEVER)
+        believed = {count.window for count in self._believed}
+        stray = {count.window for count in self._totals} - believed
+        found = difference(counted, self.deliveries, stray, horizons)
+
+        # Files from before both the record and the current version have nothing that could count.
+        span = calibrated_range(current)
+        first = min([self.windows.index(span[1]) if span else trailing, *history.extent[:1]])
+        changed = [
+            each for each in found.changed if any(each.joined or c.window >= first for c in each.counts)
+        ]
+        wanted = tuple({count.window for each in changed for count in each.counts} - stray)
+        ages, feeds = _ages(self.deliveries, found.listed), []
+        for deliveries, only in ((changed, wanted), (found.others, tuple(found.restated))):
+            for alike in by_columns(deliveries):
+                feed = feed_of(self.job, alike, pool, only=only, ages=ages)
+                feeds.append((feed, reader_of(self.store, alike) if feed.scored else current))
+        scorers = {each.joined.version for each in [*changed, *found.others] if each.joined}
+        return Change(
+            self.windows,
+            feeds,
+            may_count=partial(_is_later, self.windows.start(trailing)),
+            restated=found.restated,
+            set_aside=_news(set_aside, found.restated, history),
+            pruned=frozenset(scorers - {each.version for each in self.store.versions()} if scorers else ()),
+            deliveries=None if found.listed == counted else (name, found.listed),
         )
 
-    def rows_in(self, windows: range) -> int:
-        return sum(count.rows for count in self.counts if count.window in windows)
+    @cached_property
+    def _totals(self) -> list[Count]:
+        """All files' counts of rows with true values, in the order of their windows. A copy of a file adds nothing."""
+        totals: dict[tuple[int, str], Count] = {}
+        for count in {count for each in self.deliveries for count in each.counts if count.rows}:
+            key = (count.window, count.model or "")
+            totals[key] = added(totals[key], count) if key in totals else count
+        return [totals[key] for key in sorted(totals)]
 
-    def source(self, pool: Pool, layout: Layout | None = None) -> Source:
-        """Open the rows of the model in service, with a stored layout or else the job's own."""
-        source = _open(self.job, self.files, pool, layout)
-        source = source.where(partial(_of_model, self.model)) if self.job.model_version else source
-        return self.within(source, range(self.end - self.job.warmup, self.counts[-1].window + 1))
+    @cached_property
+    def _now(self) -> int:
+        """The window that is under way, unless all the rows are dated after it, as made-up ones may be."""
+        now = self.windows.index(int(time.time() * 10**6))
+        return now if self._totals[0].window <= now else _NEVER
 
-    def within(self, source: Source, windows: range) -> Source:
-        return between(source, self.windows.start(windows.start), self.windows.start(windows.stop))
-
-
-def between(source: Source, start: int, stop: int = _NEVER) -> Source:
-    return source.where(partial(_between, start, stop))
-
-
-def stamp_of(file: File) -> str:
-    return key_of(file.url, file.stamp)
+    @cached_property
+    def _believed(self) -> list[Count]:
+        """A few rows with wild dates must not pull the trailing windows away from the rest."""
+        rows: dict[int, int] = {}
+        for count in self._totals:
+            rows[count.window] = rows.get(count.window, 0) + count.rows
+        stray, past = stray_windows(rows), [count for count in self._totals if count.window <= self._now]
+        return [count for count in past if count.window not in stray] or past
 
 
-def _in_service(counts: Sequence[Count]) -> str | None:
+def in_service(counts: Sequence[Count]) -> str | None:
     """Of the models in the newest window, return the last to come, so that two do not alternate."""
     firsts = {count.model: count.first for count in reversed(counts)}
     newest = [count.model for count in counts if count.window == counts[-1].window]
     return max(newest, key=lambda model: (model is not None, firsts[model], model))
 
 
-def _open(job: WatchJob, files: Sequence[File], pool: Pool, layout: Layout | None = None) -> Source:
-    return Source.open(job.model_copy(update={"data": [file.url for file in files]}), pool, layout)
+def _holding(deliveries: Sequence[Delivery], windows: range) -> list[Delivery]:
+    return [each for each in deliveries if any(count.window in windows for count in each.counts)]
 
 
-def _values(job: WatchJob, part: type[Settings]) -> object:
-    return job.model_dump(mode="json", include=set(part.model_fields))
+def _ages(deliveries: Sequence[Delivery], counted: Mapping[str, Delivered]) -> dict[str, tuple[float, ...]]:
+    """Order files by the run that first counted them as they are, and within a run by when they were written."""
+    ages: dict[str, tuple[float, ...]] = {}
+    for each in deliveries:
+        was = counted.get(each.name)
+        ages[each.url] = (was.arrival if was and was.stamp == each.stamp else _NEVER, each.written)
+    return ages
 
 
-def _of_model(model: str | None, rows: Rows) -> Bools:
-    models, codes = models_of(rows)
-    return np.array([each == model for each in models], bool)[codes]
+def _news(set_aside: Mapping[int, bool], restated: frozenset[int], history: History) -> dict[int, bool]:
+    """Leave out what the record knows already, so that it need not replay those windows."""
+    cells = history.cells(range(min(set_aside, default=0), max(set_aside, default=-1) + 1), detail=False)
+    stored = {cell.window for cell in cells if cell.set_aside} - restated
+    return {
+        window: flag
+        for window, flag in set_aside.items()
+        if flag != (window in stored) and window >= history.extent.start
+    }
 
 
-def _between(start: int, stop: int, rows: Rows) -> Bools:
-    assert rows.time is not None
-    return (rows.time >= start) & (rows.time < stop)
+def _is_later(trailing: int, calibration: Calibration, rows: Rows[Any]) -> Bools:
+    """`data` holds the history too. Of rows that it did not score, a version answers only for later ones."""
+    if LEVEL in rows.extra:
+        return outside_calibration(calibration, rows)
+    span = calibrated_range(calibration)
+    return rows.clock > span[1] if span else rows.clock >= trailing
+
+
+def _is_wanted(windows: Windows, wanted: range, model: str | None, rows: Rows[Any]) -> Bools:
+    window = windows.index(rows.clock)
+    kept: Bools = rows.known & (window >= wanted.start) & (window < wanted.stop)
+    if rows.model_version is None or model is None:
+        return kept
+    models = Keys.of(rows.model_version)
+    return kept & np.array([name == model for name in models.names], bool)[models.codes]
+
+
+def _sampled(
+    layout: Layout, order: Order, highest_key: int, rows: Rows[Any]
+) -> list[tuple[Rows[Any], Identities]]:
+    """All deliveries of a row share its key, so they are in or out together."""
+    if not len(rows):
+        return []
+    identities = Identities.of(rows, layout, order(rows.position))
+    kept = identities.key <= np.uint64(highest_key)
+    return [(replace(rows, extra={}).where(kept), identities.take(kept))]
+
+
+def _of_one_type(batches: list[Rows[Any]]) -> list[Rows[Any]]:
+    """Batches of `data` and of scores may differ in the type of their ids, and in having a model's name."""
+    if len({rows.id.type for rows in batches}) > 1:
+        batches = [replace(rows, id=as_text(rows.id)) for rows in batches]
+    if any(rows.model_version is None for rows in batches):
+        batches = [replace(rows, model_version=None) for rows in batches]
+    return batches

@@ -11,7 +11,7 @@ import pytest
 
 import otcp_dist
 from otcp_dist import InputError
-from otcp_dist.store.history import alarm_stands, awaiting_labels, controller_level
+from otcp_dist.store.history import awaiting_labels, drift_since
 from otcp_dist.store.versions import Store
 from tests.helpers import otcp_json, regression_table, write
 from tests.streams import label_table, stream
@@ -50,7 +50,7 @@ def blanked(table, where):
 def test_drift_exits_with_three_and_is_explained(store, drifting, tmp_path):
     calm = otcp_dist.monitor(drifting[:4000], store)
     assert not calm["alarm"]
-    assert not alarm_stands(Store(store), "v1")
+    assert drift_since(Store(store), "v1") is None
     result = otcp_json("monitor", write(drifting[4000:], tmp_path / "new.parquet"), "--store", store, code=3)
     assert [window["alarm"] for window in result["windows"]] in ([0] * n + [1] * (25 - n) for n in (20, 21))
     assert result["drift_since"] == "2025-01-21T00:00:00Z"
@@ -59,7 +59,7 @@ def test_drift_exits_with_three_and_is_explained(store, drifting, tmp_path):
         ("a", None, None),
     ]
     assert result["diagnosis"][0]["mean_rank"] < -0.2
-    assert alarm_stands(Store(store), "v1")
+    assert drift_since(Store(store), "v1") is not None
 
 
 @pytest.mark.parametrize("window", ["1d", 150])
@@ -99,10 +99,13 @@ def test_results_do_not_depend_on_partitions_or_workers(store, other, rng, tmp_p
     assert otcp_dist.monitor(path, store, workers=1) == otcp_dist.monitor(table, other)
 
 
-def test_new_rows_with_old_ids_and_predictions_are_not_taken_for_a_replay(store, rng):
+def test_without_a_time_an_old_id_is_a_new_row_if_its_prediction_is_new(store, rng):
     for _ in range(2):
-        result = otcp_dist.monitor(regression_table(rng.normal(size=(300, 2))), store, window=100)
+        table = regression_table(rng.normal(size=(300, 2)), rng)
+        otcp_dist.monitor(table, store, window=100)
+    result = otcp_dist.monitor(table.set_column(1, "y_a", pc.add(table["y_a"], 50))[100:200], store)
     assert [window["rows"] for window in result["windows"]] == [100] * 6
+    assert [window["coverage"] == 0 for window in result["windows"]] == [0, 0, 0, 0, 1, 0]
 
 
 def test_rows_from_the_calibrated_time_range_are_left_out(store, rng):
@@ -117,9 +120,9 @@ def test_missing_true_values_are_pending_until_they_arrive(store, other, rng, wi
     assert [(w["rows"], w["pending"]) for w in result["windows"]] == [(200, 0), (199, 1), (0, 200)]
     assert result["windows"][-1]["coverage"] is None
     json.dumps(result, allow_nan=False)
-    assert awaiting_labels(Store(store)) == {"v1"}
+    assert awaiting_labels(Store(store), 30) == {"v1"}
     assert history(otcp_dist.monitor(table, store)) == history(otcp_dist.monitor(table, other, window=window))
-    assert not awaiting_labels(Store(store))
+    assert not awaiting_labels(Store(store), 30)
 
 
 def test_a_last_window_of_one_missed_row_is_no_alarm(store, rng):
@@ -163,7 +166,7 @@ def test_over_coverage_is_only_a_notice(store, rng):
 
 
 def test_score_follows_the_controller_back_to_the_target(store, rng, tmp_path):
-    assert controller_level(Store(store), "v1") is None
+    assert otcp_dist.score(stream(rng, 1), store, tmp_path / "first", follow_controller=True)["confidence"] == 0.9
     otcp_dist.monitor(stream(rng, 15, rows=2000, scale=1.25), store)
     scored = otcp_dist.score(stream(rng, 50, 15, scale=1.25), store, tmp_path / "out", follow_controller=True)
     assert scored["confidence"] > 0.95
@@ -236,20 +239,24 @@ def test_bad_input_is_refused_and_records_nothing(store, rng, tmp_path):
         ("pass --labels", out, {}),
         ("--time", table.drop_columns("time"), {}),
         ("needs 99,999 threshold rows", table, {"confidence": 0.99999}),
-        ("occurs twice", out, {"labels": pa.concat_tables([table, table[:1]])}),
-        ("No id in", out, {"labels": stream(rng, 1, 9)}),
+        ("No id and time in", out, {"labels": stream(rng, 1, 9)}),
         ("output of `otcp score`", table, {"labels": table}),
         ("no true values", out, {"labels": pq.read_table(out)}),
         ("Lengthen --window", stream(rng, 3, rows=86_400), {"window": "1s"}),
     ]:
         with pytest.raises(InputError, match=message):
             otcp_dist.monitor(data, store, **options)
-    assert not (store / "default" / "monitor").exists()
+    assert not [path for path in store.glob("default/record/**/*") if path.is_file()]
 
 
-def test_a_damaged_history_is_named(store, rng):
+@pytest.mark.parametrize("kind", ["rows.parquet", "totals.parquet"])
+@pytest.mark.parametrize("fault", ["has been altered", "is missing"])
+def test_a_damaged_history_is_named(store, rng, kind, fault):
     otcp_dist.monitor(stream(rng, 2), store)
-    entry = store / "default" / "monitor" / "00000000.json"
-    entry.write_text(entry.read_text().replace('"sketch"', '"other"'))
-    with pytest.raises(InputError, match=r"00000000\.json has been altered"):
-        otcp_dist.monitor(stream(rng, 2, 2), store)
+    [file] = store.glob(f"default/record/data/*.{kind}")
+    if fault == "is missing":
+        file.unlink()
+    else:
+        file.write_bytes(file.read_bytes()[:60] + b"flip" + file.read_bytes()[64:])
+    with pytest.raises(InputError, match=f"{file.name} {fault}"):
+        otcp_dist.monitor(stream(rng, 2), store)

@@ -1,0 +1,228 @@
+"""The pass over a table: on the workers, each row is assessed, and its outcome is spilled by window."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from otcp_dist.arrays import Bools, Ints
+from otcp_dist.conformal.base import Predictor
+from otcp_dist.errors import InputError
+from otcp_dist.jobs.monitor.feed import LEVEL, VERSION, Order, positions_of, reads_alike
+from otcp_dist.jobs.monitor.identity import Identities, numbered
+from otcp_dist.jobs.monitor.outcomes import outcomes
+from otcp_dist.jobs.monitor.spill import Spill, gathered, read_positions
+from otcp_dist.keys import Keys
+from otcp_dist.monitoring.tally import encode
+from otcp_dist.monitoring.windows import MAX_WINDOWS, Windows, too_many_windows
+from otcp_dist.store.calibration import Calibration
+from otcp_dist.store.record.spans import within
+from otcp_dist.store.record.rows import slots_of
+from otcp_dist.store.versions import Store, version_name
+from otcp_dist.tasks.layout import Layout
+from otcp_dist.tasks.rows import Rows
+
+Serving = tuple[str, float]
+"""A version and a level."""
+YEAR = 366 * 86_400 * 10**6
+
+
+class Versions:
+    """A store's versions, each loaded once and measured once at each level."""
+
+    def __init__(self, store: Store, *loaded: Calibration) -> None:
+        self._store = store
+        self._loaded = {str(calibration.version): calibration for calibration in loaded}
+        self._served: dict[Serving, Predictor[Any]] = {}
+
+    def __getitem__(self, version: str) -> Calibration:
+        if version not in self._loaded:
+            self._loaded[version] = Calibration.load(self._store, version)
+        return self._loaded[version]
+
+    def served(self, version: str, level: float) -> Predictor[Any]:
+        if (version, level) not in self._served:
+            self._served[version, level] = self[version].at(level).predictor
+        return self._served[version, level]
+
+
+def calibrated_range(calibration: Calibration) -> tuple[int, int] | None:
+    """Return the first and the last time that a version was calibrated on, if they are known."""
+    span = calibration.facts.time_range
+    # In format 1, one mistyped date could stretch the range over every row to come. It then says nothing.
+    if span is None or span[0] <= time.time() * 10**6 < span[1] - YEAR:
+        return None
+    return span
+
+
+def outside_calibration(calibration: Calibration, rows: Rows[Any]) -> Bools:
+    """Rows are left out only if the version was told its time column. Otherwise they may be a held-out share."""
+    span = calibrated_range(calibration)
+    if span is None or rows.time is None or calibration.layout.time is None:
+        return np.ones(len(rows), bool)
+    return (rows.time < span[0]) | (rows.time > span[1])
+
+
+@dataclass
+class Assessed:
+    """What a pass leaves for the merge."""
+
+    spills: list[Spill] = field(default_factory=list)
+    window_rows: Counter[int] = field(default_factory=Counter)
+    versions: set[str] = field(default_factory=set)
+    counts: Counter[str] = field(default_factory=Counter)
+    """How many rows had true values, and how many were left out for each reason."""
+
+    def __add__(self, other: Self) -> Self:
+        window_rows = self.window_rows + other.window_rows
+        if len(window_rows) > MAX_WINDOWS:
+            raise too_many_windows(len(window_rows))
+        spills, versions = self.spills + other.spills, self.versions | other.versions
+        return type(self)(spills, window_rows, versions, self.counts + other.counts)
+
+
+@dataclass(frozen=True)
+class Assessor:
+    """Called on each part of a table."""
+
+    read: Callable[[Any], Iterator[Rows[Any]]]
+    layout: Layout
+    order: Order
+    versions: Versions
+    serving: Serving
+    """The version whose layout this is. It is taken to have served the rows, unless they are scores."""
+    may_count: Callable[[Calibration, Rows[Any]], Bools]
+    """Which rows are a fair test of a version."""
+    windows: Windows
+    places: Callable[[Ints], tuple[Bools, Ints, Ints]] | None
+    """For windows of rows: from positions, which rows are kept, and their windows and copy numbers."""
+    sealed: Ints
+    """The spans of time whose rows were counted, but are no longer kept."""
+    recorded: range
+    """The windows from the record's first to its last."""
+    scratch: str
+    pruned: frozenset[str] = frozenset()
+    """Versions that scores may name though they are gone."""
+    asked_versions: frozenset[str] = frozenset()
+    again: Sequence[Spill] | None = None
+    """In a second pass: the rows to assess, each with the version and level that turned out to have served it."""
+
+    def __call__(self, part: Any) -> Assessed:
+        result = Assessed()
+        for table in gathered(self._tables(part, result)):
+            window = table["window"].to_numpy()
+            distinct, codes = encode(window)
+            if len(distinct) > MAX_WINDOWS:
+                raise too_many_windows(len(distinct))
+            result.window_rows.update(dict(zip(distinct.tolist(), np.bincount(codes).tolist(), strict=True)))
+            # Several windows in time order can be read back as they lie. One alone may have to be shared out.
+            in_order = len(distinct) > 1 and (window[1:] >= window[:-1]).all()
+            write = Spill.write if in_order else Spill.write_in_order
+            result.spills.append(write(table, slots_of(window, table["key"].to_numpy()), self.scratch))
+        return result
+
+    def _tables(self, part: Any, result: Assessed) -> Iterator[pa.Table]:
+        for batch in self.read(part):
+            result.counts.update(invalid=batch.skipped, known=int(batch.known.sum()))
+            if not len(batch):
+                continue
+            for rows, serving in self.servings(batch):
+                table = self._assess(rows, serving, result.counts)
+                if table is not None:
+                    result.versions.add(serving[0])
+                    yield table
+
+    def servings(self, rows: Rows[Any]) -> Iterable[tuple[Rows[Any], Serving]]:
+        """Divide a batch by the version and level that served each row."""
+        if self.again is not None:
+            return self._asked_again(rows, self.again)
+        if VERSION not in self.layout.extra:
+            return [(rows, self.serving)]
+        versions, levels = Keys.of(rows.extra[VERSION]), rows.extra[LEVEL].cast(pa.float64())
+        numbers = np.array([int(version_name(name)[1:]) for name in versions.names])
+        divided = _divided(rows, numbers[versions.codes], levels.to_numpy(zero_copy_only=False))
+        return [(own, self._as_scored(serving)) for own, serving in divided]
+
+    def _as_scored(self, serving: Serving) -> Serving:
+        if serving[0] in self.pruned:
+            return self.serving  # The record still knows who served the rows, and keeps what it has of them.
+        if not self._can_assess(serving[0]):
+            raise InputError(
+                "The rows were scored by versions with different columns. Monitor each output alone."
+            )
+        return serving
+
+    def _asked_again(self, rows: Rows[Any], asked: Sequence[Spill]) -> Iterable[tuple[Rows[Any], Serving]]:
+        positions = positions_of(self.order(rows.position))
+        wanted = read_positions(asked, int(positions.min()), int(positions.max()) + 1)
+        if wanted is None:
+            return []
+        _, mine, theirs = np.intersect1d(positions, wanted["position"].to_numpy(), return_indices=True)
+        rows, wanted = rows.take(mine), wanted.take(theirs)
+        if wanted["step_values"].null_count < len(wanted):
+            rows = _with_recorded_steps(rows, wanted["step_values"].to_pylist(), self.layout)
+        divided = _divided(rows, wanted["version"].to_numpy(), wanted["level"].to_numpy())
+        # Versions with other columns have a second pass of their own.
+        return [(own, serving) for own, serving in divided if serving[0] in self.asked_versions]
+
+    def _can_assess(self, version: str) -> bool:
+        return reads_alike(self.versions[version].layout, self.versions[self.serving[0]].layout)
+
+    def _assess(self, rows: Rows[Any], serving: Serving, counts: Counter[str]) -> pa.Table | None:
+        calibration, order = self.versions[serving[0]], self.order(rows.position)
+        unseen = self.may_count(calibration, rows)
+        if self.places:
+            kept, windows, copies = self.places(positions_of(order))
+        else:
+            windows, copies = self.windows.index(rows.clock), np.zeros(len(rows), np.uint32)
+            sealed = within(self.sealed, rows.clock)
+            # A row that its version was calibrated on may be in the record, under an earlier version.
+            kept = ~sealed & (unseen | (windows >= self.recorded.start) & (windows < self.recorded.stop))
+            counts.update(calibrated=int((rows.known & ~kept & ~sealed).sum()), kept=int(sealed.sum()))
+        if not kept.any():
+            return None
+        if not kept.all():
+            rows, order, unseen, windows, copies = (
+                rows.take(kept),
+                order[kept],
+                unseen[kept],
+                windows[kept],
+                copies[kept],
+            )
+        identities = Identities.of(rows, self.layout, order)
+        columns = outcomes(calibration, self.versions.served(*serving), rows, identities, windows)
+        return pa.table(
+            columns
+            | {
+                "copy": copies,
+                "scored": np.full(len(rows), VERSION in self.layout.extra),
+                "by_id": identities.by_id,
+                "order": order,
+                "unseen": unseen,
+                "again": np.full(len(rows), self.again is not None),
+            }
+        )
+
+
+def _divided(rows: Rows[Any], versions: Ints, levels: Any) -> list[tuple[Rows[Any], Serving]]:
+    if not len(rows):
+        return []
+    numbers = numbered(versions, levels.view(np.int64))
+    _, examples = np.unique(numbers, return_index=True)
+    return [
+        (rows.where(numbers == number), (f"v{versions[example]}", float(levels[example])))
+        for number, example in enumerate(examples)
+    ]
+
+
+def _with_recorded_steps(rows: Rows[Any], recorded: list[bytes | None], layout: Layout) -> Rows[Any]:
+    """Fill the gaps in forecast paths with the true values that came before."""
+    values = np.array(rows.cases.step_values)
+    for place, packed in enumerate(recorded):
+        if packed is not None:
+            values[place] = np.frombuffer(packed, "<f8")
+    return layout.task.with_step_values(rows, values)

@@ -1,0 +1,131 @@
+"""What the record keeps of each row: who served it, whether it was covered, and how wide its region was."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from otcp_dist.arrays import Array, Bools, Ints
+from otcp_dist.conformal.base import Assessment, Predictor
+from otcp_dist.jobs.monitor.identity import Identities, has_repeats, numbered
+from otcp_dist.jobs.monitor.totals import P_VALUE_ROWS, cells_of_table, drawn, error_rows
+from otcp_dist.monitoring.cells import Cell
+from otcp_dist.monitoring.controller import p_value_bins
+from otcp_dist.monitoring.diagnosis import standardize
+from otcp_dist.monitoring.tally import encode
+from otcp_dist.store.calibration import Calibration
+from otcp_dist.store.record.subjects import subject_of, watched_groups
+from otcp_dist.store.schema.history import NOT_SAMPLED
+from otcp_dist.tasks.rows import Rows
+
+
+def outcomes(
+    calibration: Calibration, served: Predictor[Any], rows: Rows[Any], identities: Identities, windows: Ints
+) -> dict[str, Any]:
+    """Return the record's columns for some rows. `served` is the version's predictor at the level served."""
+    predictor, count = calibration.predictor, len(rows)
+    delivered = served.assess(rows.cases)
+    columns: dict[str, Any] = {
+        "window": windows,
+        "key": identities.key,
+        "content": identities.content,
+        "version": np.full(count, int(str(calibration.version)[1:]), np.int32),
+        "level": np.full(count, served.confidence),
+        "known": rows.known,
+        "width": delivered.width.astype(np.float32),
+    }
+    columns |= _steps(delivered, count)
+    columns |= _samples(calibration, rows, identities, windows)
+    if not rows.known.any():
+        none = np.zeros(count, np.float32)
+        return columns | {"covered": none, "member": none, "group": np.zeros(count, np.int16)}
+    own = delivered if served.confidence == predictor.confidence else predictor.assess(rows.cases)
+    return columns | {
+        "covered": _where_known(delivered.covered, rows.known),
+        "member": _where_known(own.member, rows.known),
+        "group": _watched_places(predictor, own.group),
+    }
+
+
+def cells_of(calibration: Calibration, rows: Rows[Any], level: float, window: int) -> Cell:
+    """Return the totals that the record would have, if a version served these rows in one window."""
+    identities = Identities.of(rows, calibration.layout, rows.position)
+    served = calibration.at(level).predictor
+    columns = outcomes(calibration, served, rows, identities, np.full(len(rows), window))
+    table = pa.table(columns | {"copy": identities.copies()})
+    _, [cell] = cells_of_table(table, {str(calibration.version): subject_of(calibration)})
+    return cell
+
+
+def _where_known(outcome: Array, known: Bools) -> Array:
+    values = outcome.astype(np.float32)
+    values[~known] = 0
+    return values
+
+
+def _watched_places(predictor: Predictor[Any], groups: Ints) -> Ints:
+    """Return each row's place among the groups that have an alarm. The others share the next place."""
+    watched = watched_groups(predictor)
+    if not len(watched):
+        return np.zeros(len(groups), np.int16)
+    places = np.full(len(predictor.groups.names), len(watched), np.int16)
+    places[watched] = np.arange(len(watched))
+    return places[groups]
+
+
+def _steps(assessment: Assessment[Any], count: int) -> dict[str, Any]:
+    if not assessment.steps.any():
+        none = np.zeros(count, np.int16)
+        return {"steps": none, "steps_covered": none, "step_values": pa.nulls(count, pa.binary())}
+    return {
+        "steps": assessment.steps.astype(np.int16),
+        "steps_covered": assessment.steps_covered.astype(np.int16),
+        "step_values": as_binary(assessment.cases.step_values, assessment.steps > 0),
+    }
+
+
+def _samples(
+    calibration: Calibration, rows: Rows[Any], identities: Identities, windows: Ints
+) -> dict[str, Any]:
+    """Work out p-values and ranks, which are costly, for the rows that may be in their window's sample.
+
+    A batch has no more of a window's rows than the window has, so it draws all that the window will.
+    """
+    predictor, task = calibration.predictor, calibration.layout.task
+    _, codes = encode(windows)
+    counted, tied = rows.known, np.zeros(len(rows), bool)
+    if rows.known.any() and has_repeats(identities.key):
+        numbers = numbered(identities.key)
+        counted = rows.known & (np.diff(np.maximum.accumulate(numbers), prepend=-1) > 0)
+        # Copies are drawn by their numbers, which only the whole window can tell.
+        tied = rows.known & ~identities.by_id & (np.bincount(numbers)[numbers] > 1)
+    window_rows = np.bincount(codes, counted)
+
+    bins = np.full(len(rows), NOT_SAMPLED, np.uint8)
+    chosen = rows.known & drawn(identities.content, codes, window_rows, P_VALUE_ROWS) | tied
+    if chosen.any():
+        bins[chosen] = p_value_bins(predictor.assess(rows.cases.take(chosen)).p_value)
+
+    chosen = (
+        rows.known & drawn(identities.content, codes, window_rows, error_rows(len(predictor.names))) | tied
+    )
+    if not chosen.any():
+        return {"p_value_bin": bins, "errors": pa.nulls(len(rows), pa.binary())}
+    cases = rows.cases.take(chosen)
+    errors = standardize(task.signed_errors(cases), calibration.details.profile)
+    if not task.errors_are_bounded:
+        errors = np.hstack([errors, predictor.assess(cases).rank])
+    return {"p_value_bin": bins, "errors": _packed(errors.astype("<f2"), chosen)}
+
+
+def as_binary(matrix: Array, present: Bools) -> pa.Array:
+    """Return each row of a matrix as its bytes, or null where it is not `present`."""
+    return _packed(matrix[present].astype("<f8"), present)
+
+
+def _packed(present_rows: Array, present: Bools) -> pa.Array:
+    row_bytes = present_rows.shape[1] * present_rows.itemsize
+    offsets = np.zeros(len(present) + 1, np.int32)
+    np.cumsum(present, out=offsets[1:])
+    buffers = [np.packbits(present, bitorder="little"), offsets * row_bytes, present_rows.tobytes()]
+    return pa.Array.from_buffers(pa.binary(), len(present), [pa.py_buffer(each) for each in buffers])

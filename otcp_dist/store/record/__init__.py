@@ -1,0 +1,1 @@
+"""The record of served rows and their outcomes, as files."""
