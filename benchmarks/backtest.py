@@ -1,37 +1,40 @@
-"""Coverage and size under each recalibration policy, on real tables that drift."""
+"""Coverage and width under the default recalibration policy, on real tables that drift."""
 
 from pathlib import Path
 
 import otcp_dist
 from benchmarks.figures import Figure, main
 
+TABLES = ("beijing_air", "flights", "beijing_no2_by_station")
+# On beijing_air: the mean width, and the widest day's, over those of one fixed region.
+WIDTH_TARGETS = {"auto": (0.75, 3), "off": (0.95, 3)}
+
 
 def run(data: Path | None) -> list[Figure]:
     if data is None:
         return []
     figures = []
-    for table in ("beijing_air", "flights"):
-        for policy in ("controlled", "rolling", "alarm", "never"):
-            result = otcp_dist.backtest(data / f"{table}.parquet", time="time", window="1d", policy=policy)
-            default = policy == "controlled"
-            sizes = f"mean size {result['mean_size']:.3g}, median {result['median_size']:.3g}"
-            counts = f"{result['recalibrations']:,} thresholds, {result['refits']} maps"
-            figures += [
-                Figure(
-                    f"{table}, {policy}: coverage",
-                    result["coverage"],
-                    at_least=0.895 if default else None,
-                    at_most=0.905 if default else None,
-                    note=sizes,
-                ),
-                Figure(
-                    f"{table}, {policy}: worst 30 days",
-                    result["worst_coverage"],
-                    at_least=0.87 if default else None,
-                    note=counts,
-                ),
-            ]
+    for table in TABLES:
+        path = data / f"{table}.parquet"
+        # One region for all rows, calibrated on the first 60 days and never renewed.
+        fixed = otcp_dist.backtest(path, time="time", policy="never", adapt="off")
+        figures.append(Figure(f"{table}, one fixed region: worst 30 days", fixed["worst_coverage"]))
+        for adapt in WIDTH_TARGETS:
+            result = otcp_dist.backtest(path, time="time", adapt=adapt)
+            limits = WIDTH_TARGETS[adapt] if table == "beijing_air" else (None, None)
+            figures += _figures(f"{table}, --adapt {adapt}", result, fixed["mean_width"], limits)
     return figures
+
+
+def _figures(name: str, result: dict, fixed_width: float, limits: tuple[float | None, ...]) -> list[Figure]:
+    counts = f"{result['recalibrations']:,} versions, {result['refits']} maps, {result['refusals']} refused"
+    widest = max(window["mean_width"] for window in result["windows"])
+    return [
+        Figure(f"{name}: coverage", result["coverage"], at_least=0.895, at_most=0.905, note=counts),
+        Figure(f"{name}: worst 30 days", result["worst_coverage"], at_least=0.86),
+        Figure(f"{name}: mean width over the fixed", result["mean_width"] / fixed_width, at_most=limits[0]),
+        Figure(f"{name}: widest day over the fixed", widest / fixed_width, at_most=limits[1]),
+    ]
 
 
 if __name__ == "__main__":

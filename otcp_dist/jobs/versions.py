@@ -29,7 +29,7 @@ def versions(job: StoreJob, session: Session) -> Result:
 def promote(job: PromoteJob, session: Session) -> Result:
     store = Store(job.store, job.name)
     if job.gate is not None:
-        from otcp_dist.jobs.policy.gate import promote_if_sound
+        from otcp_dist.jobs.policy.promote import promote_if_sound
 
         return promote_if_sound(job, store, session)
     store.promote(job.version, job.reason)

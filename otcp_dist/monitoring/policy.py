@@ -1,28 +1,47 @@
-"""When to recalibrate and on which windows. The backtest and scheduled jobs ask the same object."""
+"""When to recalibrate, and on which windows. All positions here are window indices."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
+from otcp_dist.conformal.thresholds.order_statistics import rows_needed
 from otcp_dist.monitoring.windows import Windows
+from otcp_dist.settings.fit import MIN_FIT_ROWS
 from otcp_dist.settings.policy import PolicySettings
+
+_ENOUGH_TO_FIT = 1000
+"""A fit reads older windows until it has this many rows."""
+_LONGEST_FIT = 6
+"""It does so for at most this many times `warmup` windows: a year of days, by default."""
+_HEADROOM, _HEADROOM_AFTER_DRIFT = 5, 2
+"""A threshold wants this many times the rows that it needs, so that it is steady and can serve higher levels.
+After an alarm it makes do with fewer, since older rows are from before the drift."""
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A recalibration, in window indices. The threshold's windows all follow those that the map saw."""
+    """The windows from which a new version may take its thresholds."""
 
-    fit: range | None
-    """Fit a new map on these windows, or keep the current one."""
-    threshold: range
+    windows: range
+    """All their rows count."""
+    earliest: int
+    """A thin group, or a thin stream, may reach back to this window."""
+    wanted: int
+    """It stops reaching when it has this many rows."""
 
 
 @dataclass(frozen=True)
 class Policy:
-    """
-    >>> policy = Policy(PolicySettings(recent=10))
-    >>> policy.plan(60, map_end=None)
-    Plan(fit=range(0, 50), threshold=range(50, 60))
-    >>> policy.plan(61, map_end=50)
-    Plan(fit=None, threshold=range(51, 61))
+    """The rules of `--policy`.
+
+    Its methods take `rows`, which counts the rows in each window that may be learned from.
+
+    >>> policy, rows = Policy(PolicySettings(recent=10)), dict.fromkeys(range(60), 500)
+    >>> policy.plan(rows, confidence=0.9, anew=True).windows
+    range(50, 60)
+    >>> policy.fit_windows(rows, stop=50)
+    range(0, 50)
     """
 
     settings: PolicySettings
@@ -36,31 +55,66 @@ class Policy:
         return self.settings.policy == "controlled"
 
     @property
+    def rolls(self) -> bool:
+        """Whether the thresholds are renewed in every window."""
+        return self.settings.policy in ("rolling", "controlled")
+
+    @property
     def recent(self) -> int:
         return self.settings.recent or max(1, self.settings.warmup // 8)
 
+    def horizon(self, confidence: float) -> int:
+        """Return the most windows with rows that a recalibration can read."""
+        reach = max(_HEADROOM * rows_needed(confidence), self.settings.warmup)
+        return reach + _LONGEST_FIT * self.settings.warmup
+
     def plan(
-        self, now: int, map_end: int | None, alarm: bool = False, since: int | None = None
+        self, rows: Mapping[int, int], confidence: float, anew: bool, drift_since: int | None = None
     ) -> Plan | None:
-        """Return what to do before window `now` is scored, or None to keep the current version.
+        """Return where the next thresholds come from, or None to keep the current version.
 
-        `map_end` is the first window after all that the current map saw, or None if there is no map yet.
-        `since` is the window in which the drift behind a standing `alarm` seems to have begun.
+        `anew` says that no version suits the model and the settings. `drift_since` is the window in which
+        the drift behind a standing alarm seems to have begun.
         """
-        end = now - self.settings.label_delay
-        split = end - self.recent
-        if map_end is None:
+        end, needed = max(rows) + 1, rows_needed(confidence)
+        start, wanted = end - self.recent, _HEADROOM * needed
+        if anew:
             # A threshold that will not be renewed needs more windows behind it than one that will.
-            lasting = self.settings.policy in ("never", "alarm") and self.settings.recent is None
-            return self._refit(end - self.settings.warmup // 2 if lasting else split, end)
-        if self.settings.policy == "never" or (self.settings.policy == "alarm" and not alarm):
+            if not self.rolls and self.settings.recent is None:
+                start = end - self.settings.warmup // 2
+        elif self.settings.policy == "alarm" and drift_since is not None and drift_since < end:
+            start, wanted = max(start, drift_since), _HEADROOM_AFTER_DRIFT * needed
+        elif not self.rolls:
             return None
-        if self.settings.policy == "alarm":
-            # Windows from before the drift would pull the new threshold back to the old one.
-            return self._refit(split if since is None else min(max(since, split), end - 1), end)
-        if split - map_end >= self.settings.refit_every:
-            return self._refit(split, end)
-        return Plan(None, range(max(split, map_end), end)) if map_end < end else None
 
-    def _refit(self, split: int, end: int) -> Plan:
-        return Plan(range(end - self.settings.warmup, split), range(split, end))
+        windows = sorted(rows)
+        newest = sum(rows[window] for window in windows if window >= start)
+        if sum(rows.values()) - newest < min(_ENOUGH_TO_FIT, newest):
+            # A young model has little before its newest windows, so it shares them evenly with the fit.
+            start = max(start, windows[len(windows) // 2])
+        return Plan(range(start, end), min(start, _earliest(rows, needed, wanted)), wanted)
+
+    def map_is_due(self, map_end: int, threshold_start: int) -> bool:
+        """Whether to fit a new map. `map_end` is the first window after all that the current one saw."""
+        return not self.rolls or threshold_start - map_end >= self.settings.refit_every
+
+    def fit_windows(self, rows: Mapping[int, int], stop: int) -> range:
+        """Return the windows of a new map, which end where the thresholds' windows begin."""
+        warmup = self.settings.warmup
+        start = min(max(rows) + 1 - warmup, stop - min(warmup // 2, warmup - self.recent))
+        earlier = sorted((window for window in rows if window < stop), reverse=True)[: _LONGEST_FIT * warmup]
+        if earlier:
+            enough = np.searchsorted(np.cumsum([rows[window] for window in earlier]), _ENOUGH_TO_FIT)
+            start = min(start, earlier[min(enough, len(earlier) - 1)])
+        return range(start, stop)
+
+
+def _earliest(rows: Mapping[int, int], needed: int, wanted: int) -> int:
+    """Return how far back a group with one row a window must reach, as long as enough is left to fit on.
+
+    A young stream gives its thresholds half of its windows, or more if they could not be set otherwise.
+    """
+    windows = sorted(rows)
+    for_fit = 1 + int(np.searchsorted(np.cumsum([rows[window] for window in windows]), MIN_FIT_ROWS))
+    reach = min(wanted, max(len(windows) // 2, min(needed, len(windows) - for_fit), 1))
+    return windows[-reach]

@@ -4,10 +4,10 @@ from operator import add
 import numpy as np
 import pytest
 
-from otcp_dist.monitoring.diagnosis import diagnose, fixed_point, profile, standardize
+from otcp_dist.monitoring.diagnosis import diagnose, profile, standardize
 from otcp_dist.monitoring.interval import coverage_interval
 from otcp_dist.monitoring.slab import worst_slab
-from otcp_dist.monitoring.tally import Tally, encode, least
+from otcp_dist.monitoring.tally import Tally, encode
 
 
 @pytest.fixture
@@ -21,11 +21,11 @@ def test_tallies_of_parts_add_up_to_the_tally_of_the_whole(rng, reach):
 
     def tally(part):
         distinct, codes = encode(keys[part])
-        return Tally(distinct, {"n": np.bincount(codes)}, {"low": least(codes, len(distinct), values[part])})
+        return Tally(distinct, {"n": np.bincount(codes), "sum": np.bincount(codes, values[part])})
 
     merged = reduce(add, map(tally, np.split(np.arange(500), [1, 8, 300])))
     assert merged.sums["n"].tolist() == [(keys == key).sum() for key in np.unique(keys)]
-    assert merged.minima["low"].tolist() == [values[keys == key].min() for key in np.unique(keys)]
+    assert merged.sums["sum"].tolist() == [values[keys == key].sum() for key in np.unique(keys)]
 
 
 @pytest.mark.parametrize(("threshold_rows", "rows"), [(199, 100_000), (9999, 200), (499, 500)])
@@ -63,6 +63,6 @@ def test_the_diagnosis_names_only_the_output_that_moved(rng, shift, scale, expec
     reference, scores = profile(draw() * units, bounded=False), draw()
     scores[:, 2] = scores[:, 2] * scale + shift
     standard = standardize(scores * units, reference)
-    sums = np.array([fixed_point(each).sum(axis=0) for each in (standard, standard**2, 0 * standard)])
+    sums = np.array([each.sum(axis=0) for each in (standard, standard**2, 0 * standard)])
     findings = diagnose("abcd", 3000, sums, reference)
     assert [(f["output"], f["change"], f["direction"]) for f in findings if f["change"]] == expected

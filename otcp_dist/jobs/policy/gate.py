@@ -1,58 +1,34 @@
-"""The promotion gate. It stops gross failures only: a refusal leaves an ageing version in service."""
+"""The promotion gate. It stops gross failures only, since a refusal leaves an ageing version in service."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Self
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
 
-from otcp_dist.arrays import Bools, Ints
-from otcp_dist.errors import InputError
-from otcp_dist.jobs.calibrate.split import DistinctBlocks
-from otcp_dist.jobs.checks import require_truth
+from otcp_dist.arrays import Floats, Ints
+from otcp_dist.jobs.policy.sampling import at_most
 from otcp_dist.monitoring.windows import Windows
-from otcp_dist.runtime.hashing import even_sample
-from otcp_dist.runtime.pool import Pool
-from otcp_dist.runtime.session import Result, Session
-from otcp_dist.runtime.source import Source
-from otcp_dist.settings.columns import ColumnSettings
-from otcp_dist.settings.versions import GateSettings, PromoteJob
+from otcp_dist.settings.versions import GateSettings
 from otcp_dist.store.calibration import Calibration
-from otcp_dist.store.versions import Store
-from otcp_dist.tasks.binding import bind_layout
+from otcp_dist.tasks.layout import Layout
 from otcp_dist.tasks.rows import Rows
 
-HELD_ONE_IN = 4
-_BLOCKS = 41
-"""A prime, so that held-out blocks do not fall at the same hour of every day."""
-_JUDGED_ROWS = 20_000
-_SIZED_ROWS = 1_000
+COMPARED_VERSIONS = 7
+"""Enough that a few bad versions cannot move the median."""
+COVERAGE_ROWS, _SIZE_ROWS = 20_000, 1_000
+_NEWEST_ROWS = 20
+"""The fewest rows on which a version can be seen to fail."""
+_PLAINLY = 0.75
+"""A version plainly fails if it covers less than this share of its level."""
 _FEWEST_WINDOWS = 4
 _CLEARLY = 0.99
 
-
-@dataclass(frozen=True)
-class Holdout:
-    """Every fourth block of time, back from the last but one: the newest rows are left to learn from."""
-
-    starts: Ints
-    held: Bools
-
-    @classmethod
-    def of(cls, source: Source, pool: Pool) -> Self:
-        survey = replace(source, layout=replace(source.layout, block=None)).fold(pool, DistinctBlocks.of)
-        assert survey is not None
-        blocks = np.array_split(np.sort(survey.values), min(_BLOCKS, len(survey.values)))
-        held = (np.arange(len(blocks))[::-1] % HELD_ONE_IN == 1) & (len(blocks) >= HELD_ONE_IN)
-        return cls(np.array([block[0] for block in blocks]), np.append(False, held))
-
-    def holds(self, rows: Rows) -> Bools:
-        return self.held[np.searchsorted(self.starts, rows.clock, "right")]
-
-    def leaves(self, rows: Rows) -> Bools:
-        return ~self.holds(rows)
+Reader = Callable[[Layout], Rows[Any] | None]
+"""Gives the same rows as any version reads them, in time order, or None if it cannot."""
 
 
 @dataclass(frozen=True)
@@ -61,142 +37,201 @@ class Verdict:
     reason: str
     rows: int = 0
     coverage: float | None = None
+    """The candidate's, on that many unseen rows."""
     size_ratio: float | None = None
     """The candidate's size over the current version's, at equal coverage."""
 
-    def enact(self, store: Store, candidate: str, current: str | None, why: str) -> Result:
-        reason = f"{why} {self.reason}".strip()
-        if self.passed:
-            store.promote(candidate, reason, replacing=current)
-        elif candidate != current:
-            store.refuse(candidate, reason)
-        return {
-            "version": candidate,
-            "current": candidate if self.passed else current,
-            "refused": not self.passed,
-            "reason": reason,
-            "gate": {"rows": self.rows, "coverage": self.coverage, "size_ratio": self.size_ratio},
-        }
+
+@dataclass(frozen=True)
+class Gate:
+    """Tests a candidate's coverage, its size at equal coverage, and its width."""
+
+    candidate: Calibration
+    sound: Sequence[Calibration]
+    """The last versions that served and were not rolled back. The current one comes last."""
+    newest: Reader
+    """The rows of the newest windows."""
+    unseen: Reader
+    """Those of them that the candidate has not learned from. A thin stream has none to spare."""
+    settings: GateSettings
+    recent: int
+    """A change that lasts this many windows is real."""
+    keeps_map: bool = False
+    """Whether the candidate is the current version with new thresholds."""
+    refused_since: int | None = None
+    """If candidates keep being refused: the windows from the first refusal to these threshold rows."""
+
+    def verdict(self) -> Verdict:
+        verdict = self._on_unseen_rows()
+        if not verdict.passed or not self.sound:
+            return verdict
+        fault, waited = self._fault(verdict.size_ratio)
+        if fault is None:
+            return verdict
+        if waited or self._replaces_a_failure() or self._widening_has_lasted():
+            why = "the change has lasted"
+            if self._replaces_a_failure():
+                why = f"{self.sound[-1].version} fails on the newest rows, and earlier versions were like it"
+            return replace(verdict, reason=f"{verdict.reason} It {fault}, but {why}.")
+        return replace(verdict, passed=False, reason=f"{verdict.reason} But it {fault}.")
+
+    def _on_unseen_rows(self) -> Verdict:
+        rows = self.unseen(self.candidate.layout)
+        if rows is None:
+            return Verdict(True, "There were too few rows to hold any out for a test of coverage.")
+        rows = at_most(rows, COVERAGE_ROWS)
+        member = self.candidate.assess(rows).member.astype(np.float64)
+        coverage, level = float(member.mean()), self.candidate.predictor.confidence
+        margin = _margin(member, _units(rows, self._windows), level, self.candidate.facts.rows_threshold)
+        covers = f"It covered {coverage:.1%} of {len(rows):,} unseen rows, for a level of {level:g}"
+        if coverage + margin < level - self.settings.gate_shortfall:
+            return Verdict(False, f"{covers}: clearly too few.", len(rows), coverage)
+        return Verdict(True, f"{covers}.", len(rows), coverage, self._size_ratio(rows, coverage))
+
+    def _size_ratio(self, rows: Rows[Any], coverage: float) -> float | None:
+        """Return None if the sizes cannot be compared: they are flat, or of other outputs."""
+        if self.keeps_map:
+            return 1.0  # One map has one region for each coverage.
+        if not self.sound or not _has_same_outputs(self.sound[-1], self.candidate):
+            return None
+        current = self.sound[-1]
+        theirs = self.unseen(current.layout)
+        if theirs is None:
+            return None
+        theirs = at_most(theirs, COVERAGE_ROWS)
+        found = current.assess(theirs)
+        factor = np.quantile(found.value / np.maximum(found.threshold, 1e-12), coverage, method="higher")
+        stretched = replace(current, predictor=current.predictor.scaled(float(factor)))
+        size = float(self.candidate.assess(at_most(rows, _SIZE_ROWS)).size.mean())
+        other = float(stretched.assess(at_most(theirs, _SIZE_ROWS)).size.mean())
+        if other > 0 and math.isfinite(size / other) and math.isfinite(other):
+            return size / other
+        return None
+
+    def _fault(self, size_ratio: float | None) -> tuple[str | None, bool]:
+        """Return what is wrong with the candidate's size, and whether it has been refused for long enough.
+
+        That is so once rows that no refused candidate saw say the same. A region widens after a single bad
+        window, and stays wide until that has left the threshold rows, so a wide one must wait longer.
+        """
+        waited = -1 if self.refused_since is None else self.refused_since
+        if size_ratio is not None and size_ratio > self.settings.gate_size:
+            version = self.sound[-1].version
+            return f"is {size_ratio:.3g} times the size of {version} at equal coverage", waited >= 0
+        if self._typical is None or self._resembles(self._typical):
+            return None, False
+        ratio, version = self._width_ratios[self._typical], self._typical.version
+        if ratio > 1:
+            fault = f"is {ratio:.3g} times as wide as {version}, which suggests bad data"
+            return fault, waited >= self.recent - 1
+        return f"is {1 / ratio:.3g} times narrower than {version}, which suggests bad data", waited >= 0
+
+    def _replaces_a_failure(self) -> bool:
+        """Whether the current version fails on the newest rows, and a familiar candidate covers them."""
+        current = self.sound[-1]
+        if not any(self._resembles(version) for version in self._width_ratios if version is not current):
+            return False
+        return self._fails_lately(current) and not self._fails_lately(self.candidate)
+
+    def _widening_has_lasted(self) -> bool:
+        """Whether the typical version has failed in each recent window, where the candidate is wider."""
+        if self._typical is None or self._fails_lately(self.candidate):
+            return False
+        rows, theirs = self._sample(self.candidate), self._sample(self._typical)
+        if rows is None or theirs is None or len(rows) != len(theirs):
+            return False
+        found = self._typical.assess(theirs)
+        ratios = _widths(self.candidate, rows) / _widths(self._typical, theirs)
+        # One group alone may have changed.
+        wider = ratios >= ratios.mean() / 2
+        _, places = np.unique(self._window_of(rows)[wider], return_inverse=True)
+        coverages = (np.bincount(places, found.member[wider]) / np.bincount(places))[-self.recent :]
+        failed = coverages < _PLAINLY * self._typical.predictor.confidence
+        return int(failed.sum()) == self.recent
+
+    @cached_property
+    def _width_ratios(self) -> dict[Calibration, float]:
+        """The candidate's mean width over that of each sound version of the same model, on the same rows.
+
+        Damage to all recent rows, such as new units, spoils the unseen ones too. Only this shows it.
+        """
+        rows = self._sample(self.candidate)
+        if rows is None or not self.candidate.layout.task.sizes_are_volumes:
+            return {}
+        width, ratios = float(_widths(self.candidate, rows).mean()), {}
+        for version in self.sound:
+            if _has_same_outputs(version, self.candidate) and _model_of(version) == _model_of(self.candidate):
+                theirs = self._sample(version)
+                if theirs is not None:
+                    ratios[version] = width / float(_widths(version, theirs).mean())
+        return ratios
+
+    @cached_property
+    def _typical(self) -> Calibration | None:
+        """The sound version of median width. Of two in the middle, it is the one more like the candidate."""
+        ratios = self._width_ratios
+        in_order = sorted(ratios, key=ratios.__getitem__)
+        middle = in_order[(len(in_order) - 1) // 2 : len(in_order) // 2 + 1]
+        return min(middle, key=lambda version: abs(math.log(ratios[version])), default=None)
+
+    def _resembles(self, version: Calibration) -> bool:
+        return 1 / self.settings.gate_width <= self._width_ratios[version] <= self.settings.gate_width
+
+    def _fails_lately(self, version: Calibration) -> bool:
+        """Whether a version plainly fails on the newest window, or on as many as it takes to tell."""
+        rows = self._sample(version)
+        if rows is None:
+            return True
+        windows = self._window_of(rows)
+        lately = rows.where(windows >= windows[-min(_NEWEST_ROWS, len(rows))])
+        return bool(version.assess(lately).member.mean() < _PLAINLY * version.predictor.confidence)
+
+    def _sample(self, version: Calibration) -> Rows[Any] | None:
+        if version.layout not in self._samples:
+            rows = self.newest(version.layout)
+            self._samples[version.layout] = None if rows is None else at_most(rows, _SIZE_ROWS)
+        return self._samples[version.layout]
+
+    @cached_property
+    def _samples(self) -> dict[Layout, Rows[Any] | None]:
+        return {}
+
+    @property
+    def _windows(self) -> Windows:
+        return Windows.parse(self.settings.window)
+
+    def _window_of(self, rows: Rows[Any]) -> Ints:
+        return self._windows.index(rows.clock)
 
 
-def promote_if_sound(job: PromoteJob, store: Store, session: Session) -> Result:
-    """Judge a stored version on a table of the user's, and promote or refuse it."""
-    candidate, name = Calibration.load(store, job.version), store.current()
-    source = session.stage(
-        "plan", Source.open, job.model_copy(update={"data": job.gate}), session.pool, candidate.layout
-    )
-    require_truth(source)
-    if source.table.fingerprint == candidate.facts.fingerprint:
-        raise InputError(
-            f"{candidate.version} was calibrated on {source.name}. Give --gate rows that it has not seen."
-        )
-    current = Calibration.load(store, name) if name else None
-    verdict = session.stage("gate", judge, candidate, current, source, source.rows, job, session.pool)
-    if not verdict.rows:
-        raise InputError(f"{source.name} has no rows with true values. Give --gate some.")
-    return verdict.enact(store, str(candidate.version), name, job.reason)
+def _widths(version: Calibration, rows: Rows[Any]) -> Floats:
+    # A collapsed region has no width, and a ratio must stay within the range of a float.
+    return np.clip(version.assess(rows).width.astype(np.float64), 1e-150, 1e150)
 
 
-def judge(
-    candidate: Calibration,
-    current: Calibration | None,
-    unseen: Source,
-    rows: int,
-    settings: GateSettings,
-    pool: Pool,
-) -> Verdict:
-    """Judge on a sample of `unseen`, which has about this many rows."""
-    take = partial(_sampled, _JUDGED_ROWS / max(rows, 1))
-    if not (parts := unseen.fold(pool, take)) or not len(held := Rows.concat(parts)):
-        return Verdict(True, "There were too few distinct times to hold any rows out for the gate.")
-    member = candidate.assess(held).member
-    coverage, level = float(member.mean()), candidate.predictor.confidence
-    margin = _margin(
-        member, _units(held, Windows.parse(settings.window)), level, candidate.facts.rows_threshold
-    )
-    found = partial(Verdict, rows=len(held), coverage=coverage)
-    covers = f"It covered {coverage:.1%} of {len(held):,} unseen rows, for a level of {level:g}"
-    if coverage + margin < level - settings.gate_shortfall:
-        return found(False, f"{covers}: clearly too few.")
-    if current is None or (same_rows := _as_read_by(current, candidate, unseen, settings)) is None:
-        return found(True, f"{covers}.")
-    theirs = Rows.concat(same_rows.fold(pool, take) or [held])
-    size = _size(candidate, held)
-    ratio = _ratio(size, _size(_stretched(current, theirs, coverage), theirs))
-    if ratio and ratio > settings.gate_size:
-        fault = f"is {ratio:.3g} times the size of {current.version} at equal coverage"
-    elif (width := _widening(candidate, current, _ratio(size, _size(current, theirs)))) > settings.gate_width:
-        fault = f"is {width:.3g} times as wide as {current.version}, which suggests bad data"
-    else:
-        return found(True, f"{covers}.", size_ratio=ratio)
-    return found(False, f"{covers}, but {fault}.", size_ratio=ratio)
+def _has_same_outputs(one: Calibration, other: Calibration) -> bool:
+    return one.layout.task.name == other.layout.task.name and {*one.layout.names} == {*other.layout.names}
 
 
-def _sampled(share: float, rows: Rows) -> list[Rows]:
-    chosen = even_sample(rows.position, share)
-    return [replace(rows, id=None).take(chosen[rows.known[chosen]])]
+def _model_of(version: Calibration) -> tuple[str | None, str | None]:
+    return version.facts.model_version, version.layout.model_fingerprint
 
 
-def _units(rows: Rows, windows: Windows) -> Ints:
+def _units(rows: Rows[Any], windows: Windows) -> Ints:
     """Number the sets of rows that may move together: windows, or if those are few, ten runs of rows."""
-    clock = rows.position if rows.time is None else rows.time
     if windows.by_time == (rows.time is not None):
-        distinct, units = np.unique(windows.index(clock), return_inverse=True)
+        distinct, units = np.unique(windows.index(rows.clock), return_inverse=True)
         if len(distinct) >= _FEWEST_WINDOWS:
             return units
-    distinct, places = np.unique(clock, return_inverse=True)
+    distinct, places = np.unique(rows.clock, return_inverse=True)
     return places * min(10, len(distinct)) // len(distinct)
 
 
-def _margin(member: Bools, units: Ints, level: float, threshold_rows: int) -> float:
+def _margin(member: Floats, units: Ints, level: float, threshold_rows: int) -> float:
     """Return how far below its true value the coverage may have fallen by chance."""
     freedom = max(int(units.max()), 1)
     departures = np.bincount(units, member - member.mean())
     between = (departures**2).sum() / len(member) ** 2 * (freedom + 1) / freedom
     binomial = level * (1 - level)
-    return float(stdtrit(freedom, _CLEARLY)) * math.sqrt(
-        max(between, binomial / len(member)) + binomial / threshold_rows
-    )
-
-
-def _as_read_by(
-    current: Calibration, candidate: Calibration, source: Source, settings: GateSettings
-) -> Source | None:
-    """Return the source with the current version's columns, or None if it predicts something else."""
-    if (current.layout.task.name, {*current.layout.names}) != (
-        candidate.layout.task.name,
-        {*candidate.layout.names},
-    ):
-        return None
-    try:
-        return replace(source, layout=bind_layout(current.layout, source.table, ColumnSettings.of(settings)))
-    except InputError:
-        return None
-
-
-def _stretched(calibration: Calibration, rows: Rows, coverage: float) -> Calibration:
-    """Multiply all thresholds by one factor, so that this share of the rows is covered."""
-    found = calibration.assess(rows)
-    factor = np.quantile(
-        found.value / np.maximum(found.threshold, np.float32(1e-12)), coverage, method="higher"
-    )
-    return replace(calibration, predictor=calibration.predictor.scaled(float(factor)))
-
-
-def _size(calibration: Calibration, rows: Rows) -> float:
-    some = rows.take(np.arange(0, len(rows), math.ceil(len(rows) / _SIZED_ROWS)))
-    sizes = calibration.assess(some).size
-    return float(sizes.mean())
-
-
-def _ratio(size: float, other: float) -> float | None:
-    """None if the sizes are flat, or beyond the range of a float."""
-    return ratio if other > 0 and math.isfinite(ratio := size / other) else None
-
-
-def _widening(candidate: Calibration, current: Calibration, ratio: float | None) -> float:
-    """Damage to all recent rows, such as new units, spoils the held-out ones too. Only this shows it."""
-    retrained = candidate.facts.model_version != current.facts.model_version
-    if ratio is None or retrained or not candidate.layout.task.sizes_are_volumes:
-        return 1.0
-    return float(ratio ** (1 / len(candidate.layout.names)))
+    variance = max(between, binomial / len(member)) + binomial / threshold_rows
+    return float(stdtrit(freedom, _CLEARLY)) * math.sqrt(variance)

@@ -6,7 +6,7 @@ import pytest
 
 import otcp_dist
 from otcp_dist import InputError
-from otcp_dist.jobs.policy import backtest
+from otcp_dist.jobs.policy import candidate
 from tests.helpers import otcp_json, write
 from tests.streams import label_table, stream
 
@@ -30,7 +30,7 @@ def test_each_policy_does_better_than_the_one_before(growing):
 @pytest.mark.parametrize("policy", ["alarm", "controlled"])
 @pytest.mark.parametrize("delay", [0, 3])
 def test_no_window_sees_its_own_or_later_rows(growing, rng, policy, delay):
-    changed = pa.concat_tables([growing[:6000], stream(rng, 20, 30, scale=1000)])
+    changed = pa.concat_tables([growing[:6000], stream(rng, 20, 30, scale=15)])
     first, second = (
         otcp_dist.backtest(table, policy=policy, label_delay=delay, **QUICK)["windows"]
         for table in (growing, changed)
@@ -42,21 +42,32 @@ def test_no_window_sees_its_own_or_later_rows(growing, rng, policy, delay):
     assert regions[0][delay + 1] != regions[1][delay + 1]
 
 
-def test_the_map_never_sees_a_threshold_row(growing, monkeypatch):
-    fitted, overlaps, build, renew = [], [], backtest.build, backtest.renew
+@pytest.mark.parametrize("policy", ["controlled", "alarm"])
+@pytest.mark.parametrize("rows", [2, 200])
+def test_the_map_never_sees_a_threshold_row(rng, monkeypatch, policy, rows):
+    newest_fitted, gaps, fit, renew = [], [], candidate.fit, candidate.renew
 
-    def spy_build(source, *rest):
-        fitted.append(source.origin.position)
-        return build(source, *rest)
+    def spy_fit(source, *rest):
+        newest_fitted.append(source.origin.time.max())
+        return fit(source, *rest)
 
-    def spy_renew(calibration, source, session):
-        overlaps.append(len(np.intersect1d(fitted[-1], source.origin.position)))
-        return renew(calibration, source, session)
+    def spy_renew(calibration, source, *rest):
+        gaps.append(source.origin.time.min() - newest_fitted[-1])
+        return renew(calibration, source, *rest)
 
-    monkeypatch.setattr(backtest, "build", spy_build)
-    monkeypatch.setattr(backtest, "renew", spy_renew)
-    otcp_dist.backtest(growing, **QUICK)
-    assert overlaps == [0] * 34
+    monkeypatch.setattr(candidate, "fit", spy_fit)
+    monkeypatch.setattr(candidate, "renew", spy_renew)
+    site = rng.choice(["large", "thin"], 50 * rows, p=[0.99, 0.01])
+    table = stream(rng, 50, rows=rows, scale=np.geomspace(1, 8, 50 * rows)[:, None], site=site)
+    result = otcp_dist.backtest(table, group="site", policy=policy, **QUICK)
+    assert len(gaps) == result["recalibrations"] + result["refusals"]
+    assert min(gaps) > 0
+
+
+def test_the_mean_width_is_the_root_of_the_volume(rng):
+    result = otcp_dist.backtest(stream(rng, 20), policy="never", adapt="off", **QUICK)
+    assert result["mean_width"] == pytest.approx(result["mean_size"] ** 0.5, rel=1e-3)
+    assert result["mean_width"] == pytest.approx(np.sqrt(-2 * np.pi * np.log(0.1)), rel=0.05)
 
 
 def test_the_command_sorts_by_time_and_exits_with_zero_despite_alarms(growing, rng, tmp_path):
@@ -66,18 +77,18 @@ def test_the_command_sorts_by_time_and_exits_with_zero_despite_alarms(growing, r
     assert result["alarms"] == 1
 
 
-def test_a_gap_keeps_the_current_version(rng):
+def test_a_gap_does_not_stop_the_renewals(rng):
     result = otcp_dist.backtest(pa.concat_tables([stream(rng, 20), stream(rng, 10, 60)]), **QUICK)
-    assert len(result["windows"]) == 14
-    assert "could not be made" in result["notes"][0]
+    assert len(result["windows"]) == result["recalibrations"] == 14
     assert result["coverage"] == pytest.approx(0.9, abs=0.02)
 
 
-def test_groups_too_thin_for_the_recent_windows_share_a_threshold(rng):
-    site = rng.choice(["large", "medium", "thin"], 6000, p=[0.7, 0.28, 0.02])
+def test_groups_too_thin_to_reach_enough_rows_share_a_threshold(rng):
+    site = rng.choice(["large", "medium", "thin"], 6000, p=[0.7, 0.2985, 0.0015])
     result = otcp_dist.backtest(stream(rng, 30, site=site), group="site", **QUICK)
     assert result["recalibrations"] == 14
-    assert {group["group"] for group in result["groups"]} == {"large", "other"}
+    assert {group["group"] for group in result["groups"]} == {"large", "medium", "other"}
+    assert result["pooled_groups"] == ["thin"]
 
 
 def test_labels_in_windows_of_rows_on_a_sample(rng):
@@ -92,5 +103,5 @@ def test_labels_in_windows_of_rows_on_a_sample(rng):
 def test_too_little_history_is_refused(rng):
     with pytest.raises(InputError, match="spans 10 windows, but the first 60"):
         otcp_dist.backtest(stream(rng, 10))
-    with pytest.raises(InputError, match="raise --recent"):
-        otcp_dist.backtest(stream(rng, 20, rows=2), **QUICK)
+    with pytest.raises(InputError, match=r"No window could be calibrated for.* needs 99 "):
+        otcp_dist.backtest(stream(rng, 20, rows=2), confidence=0.99, **QUICK)

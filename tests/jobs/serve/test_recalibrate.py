@@ -108,7 +108,7 @@ def test_an_alarm_asks_once_and_coverage_recovers(stream):
 def test_a_refusal_is_tried_again_only_on_new_data(stream):
     stream.settings["policy"] = "alarm"
     stream.run("recalibrate")
-    stream.arrive(range(16, 20), 1000)
+    stream.arrive(range(16, 19), 1000)
     refusal = stream.run("recalibrate")
     assert refusal["refused"]
     assert "times as wide as v1" in stream.store.versions()[-1].reason
@@ -153,16 +153,17 @@ def test_a_retrained_model_is_never_mixed_with_the_old_one(tmp_path):
     assert stream.coverage(1) == pytest.approx(0.9, abs=0.06)
     stream.arrive([18], 20, release="old")
     write(days_table([18], 1, release="new"), tmp_path / "data/new.parquet")
-    assert [(w["version"], w["rows"]) for w in stream.run("watch")["windows"]] == [("v2", 400)]
+    assert stream.run("recalibrate")["rows_threshold"] <= 800
+    assert stream.coverage(1) == pytest.approx(0.9, abs=0.06)
 
 
-def test_a_group_that_dwindles_brings_a_refit_not_a_failure(tmp_path):
+def test_a_group_that_dwindles_takes_its_threshold_from_older_windows(tmp_path):
     stream = Stream(tmp_path, {"group": "site"})
     stream.arrive(range(16), site=["a", "b", "c"])
     stream.run("recalibrate")
     stream.arrive(range(16, 21), site=["a", "c"])
     result = stream.run("recalibrate")
-    assert (result["current"], result["refit"]) == ("v2", True)
+    assert (result["current"], result["pooled_groups"]) == ("v2", [])
 
 
 def test_a_retrained_model_file_brings_a_refit(tmp_path):
@@ -172,7 +173,8 @@ def test_a_retrained_model_file_brings_a_refit(tmp_path):
     stream = Stream(tmp_path, {"model": str(tmp_path / "model.joblib"), "features": "x"})
     write(days_table(range(16), x=0.0).drop_columns(["pred_a", "pred_b"]), tmp_path / "data/all.parquet")
     results = []
-    for guess in (0.0, 0.1):
+    for day, guess in ((16, 0.0), (17, 0.1)):
+        write(days_table([day], x=0.0).drop_columns(["pred_a", "pred_b"]), tmp_path / f"data/{day}.parquet")
         joblib.dump(DummyRegressor().fit([[0.0]], [[guess, guess]]), tmp_path / "model.joblib")
         results += [stream.run("recalibrate")["version"] for _ in range(2)]
     assert results == ["v1", None, "v2", None]
@@ -184,7 +186,7 @@ def test_a_change_of_settings_refits(stream):
     assert (result["refit"], result["current"], facts(stream).method) == (True, "v2", "otcp")
 
 
-@pytest.mark.parametrize(("time_column", "refit"), [("time", False), (None, True)])
+@pytest.mark.parametrize(("time_column", "refit"), [("time", False), ("none", True)])
 def test_a_version_made_by_hand_is_renewed_only_on_rows_that_its_map_cannot_have_seen(
     stream, time_column, refit
 ):
