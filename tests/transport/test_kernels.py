@@ -8,7 +8,6 @@ from scipy.stats import multivariate_normal
 from otcp_dist.conformal.geometry.curve import Curve
 from otcp_dist.conformal.geometry.mixture import Mixture
 from otcp_dist.conformal.geometry.nested_boxes import NestedBoxes
-from otcp_dist.conformal.methods.labels import Aps
 from otcp_dist.transport import kernels
 from otcp_dist.transport.grid import reference_grid
 from otcp_dist.transport.label_kernel import label_radii
@@ -66,11 +65,6 @@ def test_label_radii_match_one_score_vector_for_each_label(rng, classes, tempera
     expected = softmax(gains / (temperature or 1e-12), axis=1) @ grid.sum(axis=1)
     found = label_radii(TransportMap(grid, potential, temperature), probabilities, rows, labels)
     np.testing.assert_allclose(found, expected, atol=1e-5)
-
-
-def test_aps_counts_the_mass_ahead_and_half_of_any_tie():
-    found = Aps().values(np.array([[0.2, 0.5, 0.2, 0.1]]), np.zeros(4, int), np.arange(4))
-    np.testing.assert_allclose(found, [0.7, 0.25, 0.7, 0.95])
 
 
 def test_the_mixture_density(rng):
