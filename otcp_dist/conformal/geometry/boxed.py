@@ -86,24 +86,29 @@ class Boxed(Ordering):
 
     def volumes(self, ranks: RankMap, thresholds: Floats) -> Volumes:
         highest = float(thresholds.max())
+        lower, upper = self.bounds(ranks, thresholds)
+        if ranks.simplex:
+            lower = np.maximum(lower, 0)
+        boxes = Volumes.at_most(lower, upper)
+        if highest == 0:  # Most rows tie at the centre, and the region is that one point.
+            return boxes
         parts = self._parts(ranks, highest)
         # Points are drawn in the units of the part that serves the highest levels.
         whitening, proposal = parts[-1]
         if len(parts) > 1:
             mixtures = [part.mixture.rewhitened(units, whitening) for units, part in parts]
             proposal = Proposal(Mixture.joined(mixtures))
-        corners = np.vstack(self.bounds(ranks, np.array([highest])))
-        if ranks.simplex:
-            corners = np.maximum(corners, 0)
+        corners = np.array([lower.min(axis=0), upper.max(axis=0)])
         corners = far.standardised(corners, whitening.centre, whitening.scale)
         if abs(corners).max() > far.FAR:
-            return Volumes.at_most(*self.bounds(ranks, thresholds))
+            return boxes
 
         def values(points: Floats) -> Floats:
             return values_where_allowed(self, ranks, whitening.invert(points))
 
         volumes = estimate(values, proposal, thresholds, Window(whitening.unmixing, *corners))
-        return Volumes(volumes.logs + whitening.log_volume, volumes.errors)
+        logs = np.where(volumes.errors < 1, volumes.logs + whitening.log_volume, boxes.logs)
+        return Volumes(logs, volumes.errors)
 
     def _parts(self, ranks: RankMap, threshold: float) -> list[tuple[Whitening, Proposal]]:
         """Return where to look for each part of the region, in its own units, from the lowest level up."""
@@ -117,7 +122,7 @@ class Boxed(Ordering):
             elif radius > 0:
                 above.insert(0, part)
             if threshold == 0:
-                return below or [part]
+                return below
         return [*below, (self.inner.units(ranks), self.inner.proposal(ranks, threshold)), *above]
 
 

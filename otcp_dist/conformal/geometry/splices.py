@@ -83,7 +83,9 @@ def _splice(values: Floats, whitening: Whitening, distances: Floats, share: floa
     """Change over at this share of the rows. The second ordering's values are about twice the first's."""
 
     def quantile(numbers: Floats, share: float) -> float:
-        return float(np.quantile(numbers, share, method="lower")) + 1e-6  # Never zero, though rows tie.
+        found = float(np.quantile(numbers, share, method="lower"))
+        # Rows that tie at the centre tell no size, and whitened units are then as good as any.
+        return found if found > 1e-6 else 1.0
 
     if level > share:
         start = quantile(values, share)

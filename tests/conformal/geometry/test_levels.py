@@ -17,6 +17,10 @@ def mostly_exact(rng, rows, d):
     return scores
 
 
+def all_mostly_exact(rng, rows, d):
+    return rng.normal(size=(rows, d)) * (rng.random((rows, d)) > 0.97)
+
+
 def one_heavy_tail(rng, rows, d):
     return np.column_stack([rng.standard_t(1, rows), rng.normal(size=(rows, d - 1))])
 
@@ -50,6 +54,15 @@ def test_a_spliced_region_has_true_bounds_volumes_and_coverage(rng, fitted):
         assert ((lower <= inside) & (inside <= upper)).all()
         counted = len(inside) / len(points) * np.prod(1.5 * (upper - lower))
         assert region.volume(level).value == pytest.approx(counted, rel=0.05)
+
+
+@pytest.mark.parametrize("method", ["otcp", "box"])
+def test_a_region_that_is_one_point_still_grows_to_a_higher_level(rng, method):
+    scores = all_mostly_exact(rng, 6000, 2)
+    region, refit = (fit_region(scores, level, method=method, grid_size=32) for level in (0.9, 0.99))
+    assert region.volume().width < 0.01
+    assert region.volume(0.99).width < 1.5 * refit.volume().width
+    assert (widths(region, 0.99) < 1.5 * widths(refit)).all()
 
 
 def test_gaussian_errors_need_no_splice(rng):
