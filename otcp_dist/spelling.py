@@ -32,6 +32,7 @@ def class_key(name: str) -> str:
     ['1', '1', '1', 'big_cat']
     """
     key = re.sub(r"^(-?\d+)[.,]0+$", r"\1", loose(name))
+    key = key.lstrip("_") or key  # The prefix of the column `p___label__a` takes the class's underscores too.
     return {"true": "1", "false": "0"}.get(key, key)
 
 

@@ -65,11 +65,12 @@ def _directions(places: Floats, covered: Bools) -> Floats:
 
 def _worst_range(along: Floats, covered: Bools) -> tuple[float, float, float]:
     """Return the least coverage over ranges `low <= along < high` that are large enough, with their ends."""
-    ordered = np.sort(along)
+    order = np.argsort(along)
+    ordered = along[order]
     edges = np.append(ordered[np.arange(_BINS) * len(along) // _BINS], np.inf)
     edges[0] = -np.inf
     rows = np.searchsorted(ordered, edges)
-    hits = rows - np.searchsorted(np.sort(along[~covered]), edges)
+    hits = np.append(0, covered[order].cumsum(dtype=np.float64))[rows]
     between = rows[None, :] - rows[:, None]
     enough = between >= len(along) * _LEAST_BINS // _BINS
     coverage = np.where(enough, (hits[None, :] - hits[:, None]) / np.maximum(between, 1), np.inf)

@@ -11,11 +11,13 @@ from otcp_dist.tasks.base import Task
 from otcp_dist.tasks.classification import Classification
 from otcp_dist.tasks.regression import Regression
 from otcp_dist.tasks.scores import Scores
+from otcp_dist.tasks.tags import Tags
 
 TASKS: tuple[type[Task[Any]], ...] = (
     Regression,
     Classification,
     Scores,
+    Tags,
 )
 
 
@@ -42,7 +44,7 @@ def choose_task(columns: Columns, settings: ColumnSettings, model: Model | None)
     if likely or given or model:
         return (likely or candidates)[0]
     raise InputError(
-        f"{columns.where} has no y_NAME with pred_NAME, no label with p_CLASS and no s_NAME columns (it has "
-        f"{listing(columns.names)}). Name yours with --target and --prediction, --label and --probability, "
-        "or --score."
+        f"{columns.where} has no y_NAME with pred_NAME, no label or labels with p_CLASS or logit_CLASS, and "
+        f"no s_NAME columns (it has {listing(columns.names)}). Name yours with --target and --prediction, "
+        "--label and --probability, or --score."
     )
