@@ -1,6 +1,6 @@
 """Small questions about Arrow arrays, and changes to them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -47,3 +47,17 @@ def flags(mask: pa.Array) -> Bools:
     """Convert a mask to NumPy, taking null for false."""
     converted: Bools = mask.fill_null(False).to_numpy(zero_copy_only=False)
     return converted
+
+
+def common_type(kinds: Iterable[pa.DataType]) -> pa.DataType:
+    """Return a type that holds the values of all these. Where Arrow knows none, it is text."""
+    plain = {decoded(pa.nulls(0, kind)).type for kind in kinds}
+    try:
+        common = pa.unify_schemas(
+            [pa.schema([("value", kind)]) for kind in plain], promote_options="permissive"
+        )
+    except pa.ArrowException:
+        return pa.string()
+    kind = common.field(0).type
+    # Arrow chooses the finest unit, and nanoseconds end in 2262.
+    return pa.timestamp("us", kind.tz) if pa.types.is_timestamp(kind) and len(plain) > 1 else kind

@@ -14,7 +14,7 @@ from otcp_dist.tables.file import File, stamp_of
 from otcp_dist.tables.formats import detect
 from otcp_dist.tables.lakehouse import live_files
 
-__all__ = ["INCOMPLETE", "OUTPUT_SUFFIX", "File", "list_files", "walk", "zarr_stamp"]
+__all__ = ["INCOMPLETE", "INCOMPLETE_PART", "OUTPUT_SUFFIX", "File", "list_files", "walk", "zarr_stamp"]
 
 Details: TypeAlias = Mapping[str, Any]
 """What fsspec says of one file."""
@@ -22,6 +22,8 @@ Details: TypeAlias = Mapping[str, Any]
 OUTPUT_SUFFIX = ".otcp.parquet"
 INCOMPLETE = "INCOMPLETE"
 """The marker in an output folder that is not whole. It is not Parquet, so other readers fail on it too."""
+INCOMPLETE_PART = f"part-{INCOMPLETE}{OUTPUT_SUFFIX}"
+"""The same marker, for readers that glob. It is there while only some of the parts are in place."""
 
 # As in Arrow and Spark, but for folders such as _year=2024. Office's lock files start with ~$.
 _HIDDEN = re.compile(r"(^|/)(\.|~\$|_[^/=]*(/|$))")

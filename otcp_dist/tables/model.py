@@ -1,6 +1,6 @@
 """A model in the loop: it is loaded once in each process, and known to the store by a fingerprint."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
@@ -12,14 +12,14 @@ from otcp_dist.errors import InputError
 from otcp_dist.settings.columns import ColumnSettings
 from otcp_dist.tables.models import libraries
 from otcp_dist.tables.models.answers import Kind, as_matrix, called, reason, unusable_rows, unusable_value
-from otcp_dist.tables.models.fitted import Input, fitted_inputs
+from otcp_dist.tables.models.fitted import Examples, Input, fitted_inputs
 from otcp_dist.tables.models.loading import Address, is_same_model, load, load_verified
 from otcp_dist.tables.names import Columns, class_key, listing
-from otcp_dist.tables.partition import Batch
 from otcp_dist.tables.table import Table
 from otcp_dist.tables.values import Values
 
-_EXAMPLE_ROWS = 4_096
+_EXAMPLE_ROWS = 2_048
+_FEWEST_EXAMPLES = 30
 _METHODS = {"prediction": "predict", "probability": "predict_proba", "logit": "decision_function"}
 
 
@@ -53,7 +53,7 @@ class Model:
 
         frame = input_frame(values, self.features, self.inputs)
         # A row with an unreadable cell must not make the model fail for the whole batch.
-        usable = np.ones(len(frame), bool) if values.invalid is None else ~values.invalid
+        usable = values.valid
         if not usable.any():
             return np.zeros((len(frame), width or 1))
         answer = partial(self._answer, kind, width, names, f"{values.batch.where(0)} onwards: the model")
@@ -127,7 +127,7 @@ def open_model(table: Table, settings: ColumnSettings, remembered: Sequence[str]
         # A booster does not say whether its probability is wanted as a class or as a number. The table does.
         if libraries.is_booster(estimator) and not settings.label and table.columns.find("label") is None:
             classes = () if table.columns.matching("y*") and not remembered else classes
-        return Model(
+        model = Model(
             source,
             fingerprint,
             features,
@@ -143,6 +143,38 @@ def open_model(table: Table, settings: ColumnSettings, remembered: Sequence[str]
         raise InputError(
             f"--model {settings.model} cannot be used ({reason(error)}). Is it fitted?"
         ) from error
+    if not (remembered or model.classes):
+        _check_order(model, table, settings.target or ("y_*",))
+    return model
+
+
+def _check_order(model: Model, table: Table, patterns: Sequence[str]) -> None:
+    """Refuse a calibration in which each of some outputs plainly predicts another target than its own.
+
+    A model does not record the names of its outputs, and a glob follows the table's order.
+    """
+    targets = [found for pattern in patterns if "*" in pattern for found in table.columns.matching(pattern)]
+    if len(targets) < 2 or len(patterns) > 1:
+        return
+    from scipy.optimize import linear_sum_assignment
+
+    stems, columns = zip(*targets, strict=True)
+    values = _first_rows(table, list(dict.fromkeys([*model.features, *columns])))
+    if not set(columns) <= values.batch.columns.keys():
+        return
+    answers = model.answers(values, "prediction", len(columns), stems)
+    truths = np.column_stack([values.numbers(column) for column in columns]).astype(np.float64)
+    usable = np.isfinite(truths).all(axis=1) & values.valid
+    if usable.sum() < _FEWEST_EXAMPLES:
+        return
+    errors = np.array([np.median(np.abs(truths - each[:, None])[usable], axis=0) for each in answers.T])
+    _, best = linear_sum_assignment(errors)
+    moved = np.flatnonzero(best != np.arange(len(best)))
+    if len(moved) and (errors[moved, best[moved]] < errors[best[moved], best[moved]] / 2).all():
+        raise InputError(
+            f"--model seems to give its outputs in another order than the table's ({listing(columns)}). "
+            f"List them in the model's order: --target {','.join(columns[place] for place in best)}"
+        )
 
 
 def bind_model(
@@ -183,13 +215,12 @@ def _features(
     return tuple(chosen)
 
 
-def _examples(table: Table, features: Sequence[str]) -> Callable[[int], set[str]]:
-    @cache
-    def first_batch() -> Batch:
-        return next(table.partitions[0].batches(features, _EXAMPLE_ROWS))
+def _first_rows(table: Table, columns: Sequence[str]) -> Values:
+    partition = table.partitions[0]
+    return Values(next(partition.batches(columns, _EXAMPLE_ROWS)), partition.spelling, skip_invalid=True)
 
-    def examples(index: int) -> set[str]:
-        values = Values(first_batch(), table.partitions[0].spelling, skip_invalid=True)
-        return set(values.keys(features[index]).names)
 
-    return examples
+def _examples(table: Table, features: Sequence[str]) -> Examples:
+    """The table is read only if some example is asked for."""
+    first_rows = cache(partial(_first_rows, table, features))
+    return lambda index: set(first_rows().keys(features[index]).names)

@@ -30,7 +30,7 @@ from otcp_dist.files import (
     write_atomically,
 )
 from otcp_dist.tables.formats.detect import PARQUET, format_by_name
-from otcp_dist.tables.listing import INCOMPLETE, OUTPUT_SUFFIX
+from otcp_dist.tables.listing import INCOMPLETE, INCOMPLETE_PART, OUTPUT_SUFFIX
 from otcp_dist.tables.staging import StagedFiles, staging_in
 from otcp_dist.tables.writing import Batches, stream_parquet
 
@@ -62,6 +62,7 @@ class Output:
         """
         fs, root = open_location(self.url)
         with reaching(self.url):
+            self._check_is_ours(fs, root, inputs)
             is_new = not fs.exists(root)
         try:
             yield self.begin(inputs)
@@ -112,15 +113,18 @@ class Output:
                     "every worker can reach the folder and that no other run writes to it, then run again."
                 )
             tickets = {self._target(root, index): receipt["ticket"] for index, receipt in receipts.items()}
-            write_atomically(fs, f"{root}/{INCOMPLETE}", _INCOMPLETE_TEXT)
+            markers = [f"{root}/{INCOMPLETE}", f"{root}/{INCOMPLETE_PART}"]
+            for marker in markers:
+                write_atomically(fs, marker, _INCOMPLETE_TEXT)
             delete_files(fs, [f"{root}/{name}" for name in _FINISHED])
             delete_files(fs, _parts_in(fs, root))
             written = [target for target, ticket in tickets.items() if ticket]
             for_each(fs, lambda target: staging.publish(tickets[target], target), written)
             staging.discard()
             delete_folder(fs, f"{root}/{_STAGING}")
+            delete_files(fs, markers[1:])
             write_atomically(fs, f"{root}/{SUCCESS}", b"")
-            delete_files(fs, [f"{root}/{INCOMPLETE}"])
+            delete_files(fs, markers[:1])
         return [receipts[index]["summary"] for index in range(self.parts)]
 
     def _abandon(self, fs: FileSystem, root: str, is_new: bool) -> None:
@@ -130,7 +134,7 @@ class Output:
         delete_folder(fs, f"{root}/{_STAGING}")
         # A commit that stopped among the parts must stay marked.
         if set(_FINISHED) & set(list_names(fs, root)) or not _parts_in(fs, root):
-            delete_files(fs, [f"{root}/{INCOMPLETE}"])
+            delete_files(fs, [f"{root}/{INCOMPLETE_PART}", f"{root}/{INCOMPLETE}"])
         if is_new and is_local(fs) and not list_names(fs, root):
             fs.rmdir(root)
 
@@ -170,7 +174,8 @@ def finished_folders(url: str) -> dict[str, datetime]:
 
 
 def _parts_in(fs: FileSystem, root: str) -> list[str]:
-    return [f"{root}/{name}" for name in list_names(fs, root) if name.endswith(OUTPUT_SUFFIX)]
+    names = set(list_names(fs, root)) - {INCOMPLETE_PART}
+    return [f"{root}/{name}" for name in names if name.endswith(OUTPUT_SUFFIX)]
 
 
 def _receipts(staging: StagedFiles) -> dict[int, dict[str, Any]]:

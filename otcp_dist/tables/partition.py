@@ -58,6 +58,8 @@ class Piece(ABC):
     """How many rows of the file come before."""
     constants: Mapping[str, str | None] = field(default_factory=dict)
     """The columns that the file's path gives, as in `year=2024/`."""
+    counters: Mapping[str, range] = field(default_factory=dict)
+    """The columns that only count the file's rows, and that pandas therefore did not write out."""
     decimal: str = "."
     contents: Mapping[str, Content] = field(default_factory=dict)
     """What the columns that have no type of their own seem to hold, by their first rows."""
@@ -121,6 +123,18 @@ class GroupedPiece(FilePiece):
         return pieces
 
 
+def counters_of(schema: pa.Schema, rows: int) -> dict[str, range]:
+    """Return a named pandas index of evenly spaced integers, such as an id. Only its ends are in the file."""
+    indexes = (schema.pandas_metadata or {}).get("index_columns", [])
+    ranges = {
+        str(index["name"]): range(index["start"], index["stop"], index["step"])
+        for index in indexes
+        if isinstance(index, dict) and index.get("name") is not None
+    }
+    # A file that was cut from a larger table may still describe the whole.
+    return {name: each for name, each in ranges.items() if len(each) == rows and name not in schema.names}
+
+
 @dataclass(frozen=True)
 class Spelling:
     """How the user says that numbers and times are written."""
@@ -176,7 +190,8 @@ class Partition:
         start = self.start
         for piece in self.pieces:
             sources = self._sources(piece, columns)
-            stored = list(dict.fromkeys(name for name, _ in sources.values() if name not in piece.constants))
+            implied = {*piece.constants, *piece.counters}
+            stored = list(dict.fromkeys(name for name, _ in sources.values() if name not in implied))
             own_numbers = [sources[column][0] for column in numbers if column in sources]
             offset = piece.offset
             for raw in piece.read(stored or piece.schema.names[:1], rows, own_numbers):
@@ -190,7 +205,7 @@ class Partition:
 
     def _sources(self, piece: Piece, columns: Sequence[str]) -> dict[str, tuple[str, int | None]]:
         """Say for each column what the piece calls it, and which element it is if that is a list."""
-        own = Columns([*piece.schema.names, *piece.constants], piece.name)
+        own = Columns([*piece.schema.names, *piece.constants, *piece.counters], piece.name)
         sources: dict[str, tuple[str, int | None]] = {}
         for column in columns:
             base, _, element = column.rpartition("_")
@@ -206,6 +221,9 @@ class Partition:
             if name in batch.piece.constants:
                 text = batch.piece.constants[name]
                 array = pa.repeat(pa.scalar(text, pa.string()), batch.rows)
+            elif name in batch.piece.counters:
+                counted = batch.piece.counters[name][batch.offset : batch.offset + batch.rows]
+                array = pa.array(np.arange(counted.start, counted.stop, counted.step, dtype=np.int64))
             elif element is None:
                 array = raw.column(name)
             else:

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from otcp_dist.errors import InputError
-from otcp_dist.settings.columns import ColumnSettings
-from otcp_dist.tables.arrow import decoded, is_list
+from otcp_dist.settings.columns import CalibrationColumns, ColumnSettings
+from otcp_dist.tables.arrow import common_type, is_list
 from otcp_dist.tables.file import File
 from otcp_dist.tables.formats import detect, memory
 from otcp_dist.tables.formats.feather import open_feather
@@ -65,7 +65,8 @@ def open_table(data: Any, settings: ColumnSettings, map_tasks: MapTasks = map) -
         if len(items) > 1:
             name += " and others"
         files = list({file.url: file for item in items for file in _files_of(item)}.values())
-    pieces = _open_files(files, settings, map_tasks) if files else memory.open_memory(data)
+    is_read_again = isinstance(settings, CalibrationColumns)
+    pieces = _open_files(files, settings, map_tasks) if files else memory.open_memory(data, is_read_again)
     pieces = [piece for piece in pieces if piece.rows]
     if not pieces:
         raise InputError(f"{name} has no rows. Check that it was written in full.")
@@ -143,8 +144,11 @@ def _common_schema(pieces: Sequence[Piece], widths: dict[str, int]) -> pa.Schema
     kinds: dict[str, set[pa.DataType]] = {}
     spellings: dict[str, str] = {}
     repeats: list[str] = []
-    for schema, constants in dict.fromkeys((piece.schema, tuple(piece.constants)) for piece in pieces):
+    for schema, constants, counters in dict.fromkeys(
+        (piece.schema, tuple(piece.constants), tuple(piece.counters)) for piece in pieces
+    ):
         columns = _spread_out(schema, widths) + [(name, pa.string()) for name in constants]
+        columns += [(name, pa.int64()) for name in counters]
         names = {name for name, _ in columns}
         seen: set[str] = set()
         for name, kind in columns:
@@ -154,7 +158,7 @@ def _common_schema(pieces: Sequence[Piece], widths: dict[str, int]) -> pa.Schema
             # A repeated name stays repeated, to be refused only if a job asks for it.
             repeats += [common] * (name in seen)
             seen.add(name)
-    return pa.schema([(name, _common_type(kinds[name])) for name in [*kinds, *dict.fromkeys(repeats)]])
+    return pa.schema([(name, common_type(kinds[name])) for name in [*kinds, *dict.fromkeys(repeats)]])
 
 
 def _spread_out(schema: pa.Schema, widths: dict[str, int]) -> list[tuple[str, pa.DataType]]:
@@ -165,11 +169,3 @@ def _spread_out(schema: pa.Schema, widths: dict[str, int]) -> list[tuple[str, pa
         elif is_list(column.type):
             columns += [(f"{column.name}_{i}", column.type.value_type) for i in range(widths[column.name])]
     return columns
-
-
-def _common_type(kinds: set[pa.DataType]) -> pa.DataType:
-    schemas = [pa.schema([("value", decoded(pa.nulls(0, kind)).type)]) for kind in kinds]
-    try:
-        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
-    except pa.ArrowException:
-        return pa.string()

@@ -32,6 +32,11 @@ class Values:
         self.invalid: Bools | None = None
         self._skip_invalid = skip_invalid
 
+    @property
+    def valid(self) -> Bools:
+        """Marks the rows that have not been rejected so far."""
+        return np.ones(self.batch.rows, bool) if self.invalid is None else ~self.invalid
+
     def reject(self, rows: Bools, problem: Callable[[int], str], fix: str = "Fix the row") -> None:
         """Refuse the rows of a mask. `problem` says what is wrong with one of them."""
         if not rows.any():

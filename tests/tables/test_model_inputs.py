@@ -246,3 +246,11 @@ def test_the_shared_check_of_an_answer():
     assert model_answer(lambda _: [[0, -np.inf]], None, 1, kind="logit").tolist() == [[0, -np.inf]]
     with pytest.raises(InputError, match="The model gives NaN for row 2"):
         model_answer(lambda _: [1, np.nan], None, 2)
+
+
+def test_outputs_in_another_order_than_the_table_s_are_noticed(tmp_path):
+    table = pd.DataFrame({"x": Y, "y_a": Y + FRAME["unit price"], "y_b": -Y, "y_c": 100 * Y})
+    joblib.dump(LinearRegression().fit(table[["x"]], table[["y_c", "y_a", "y_b"]]), tmp_path / "model.joblib")
+    assert refusal(table, model=tmp_path / "model.joblib").endswith("--target y_c,y_a,y_b")
+    _, rows = read(table, model=tmp_path / "model.joblib", target="y_c,y_a,y_b")
+    assert_allclose(rows.cases.scores[:, [0, 2]], 0, atol=1e-9)

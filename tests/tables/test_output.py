@@ -4,6 +4,7 @@ import errno
 import os
 import pickle
 
+import duckdb
 import fsspec
 import numpy as np
 import pandas as pd
@@ -93,6 +94,8 @@ def test_a_commit_that_stops_midway_is_unreadable_until_run_again(tmp_path, monk
             run(tmp_path, "second", 3, value=1)
     with pytest.raises(pa.ArrowInvalid):
         pq.read_table(tmp_path)
+    with pytest.raises(duckdb.Error):
+        duckdb.read_parquet(f"{tmp_path}/*.parquet").fetchall()
     assert "has not finished" in refusal(f"{tmp_path}/*.parquet")
     run(tmp_path, "second", 3, value=1)
     assert pq.read_table(tmp_path)["s"].to_pylist() == [1] * 6

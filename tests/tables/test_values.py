@@ -78,10 +78,9 @@ def test_a_label_must_be_one_value():
     assert "label holds struct" in refusal({"label": [{"a": 1}], "p_a": [1.0], "p_b": [0.0]})
 
 
-def test_features_may_have_gaps_but_not_words():
+def test_features_may_have_gaps_but_not_dates():
     data = {"s": [1, 2], "x": [None, 2], "site": ["a", "b"], "when": [datetime.date(2024, 1, 1)] * 2}
     assert_array_equal(read(data, adapt="x")[1].cases.features, [[np.nan], [2]])
-    assert "encode the column" in refusal(data, adapt="site")
     assert "when holds date32[day], not numbers" in refusal(data, adapt="when")
 
 

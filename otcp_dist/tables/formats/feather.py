@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from otcp_dist.tables.file import File
-from otcp_dist.tables.partition import GroupedPiece, Piece
+from otcp_dist.tables.partition import GroupedPiece, Piece, counters_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +31,7 @@ def open_feather(file: File) -> FeatherPiece:
     """Read a file's schema, and its first column, since the footer does not say how long the batches are."""
     file = file.pinned()
     with _opened(file, []) as reader:
-        schema = reader.schema.remove_metadata()
+        schema = reader.schema
     with _opened(file, [0]) as reader:
         is_stream = isinstance(reader, pa.RecordBatchStreamReader)
         batches = reader if is_stream else map(reader.get_batch, range(reader.num_record_batches))
@@ -39,8 +39,9 @@ def open_feather(file: File) -> FeatherPiece:
     return FeatherPiece(
         name=file.name,
         rows=sum(sizes),
-        schema=schema,
+        schema=schema.remove_metadata(),
         constants=file.constants(schema.names),
+        counters=counters_of(schema, sum(sizes)),
         file=file,
         group_rows=sizes,
         is_stream=is_stream,

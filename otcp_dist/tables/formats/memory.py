@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from otcp_dist.errors import InputError
-from otcp_dist.tables.partition import Piece
+from otcp_dist.tables.partition import Piece, counters_of
 
 NAME = "The table"
+_DIGESTED_ROWS = 32
 
 
 class _Slice:
@@ -56,19 +57,28 @@ class DaskPiece(Piece):
     frame: Any
     """A `dask.delayed` pandas DataFrame. Dask puts the DataFrame itself here if it runs the task."""
     token: str
+    digest: str | None
+    """Of the rows as they were planned, if the job goes over them more than once."""
 
     def read(self, columns: list[str], rows: int, numbers: Collection[str] = ()) -> Iterator[pa.RecordBatch]:
         frame = self.frame.compute(scheduler="synchronous") if _is_dask(self.frame) else self.frame
-        yield from to_arrow(frame).select(columns).to_batches(rows)
+        table = to_arrow(frame)
+        # A row that moved between passes could be both a fit row and a threshold row.
+        if self.digest not in (None, _digest(table)):
+            raise InputError(
+                "The Dask DataFrame gives other rows, or another order, each time that it is computed. "
+                "Call persist() on it first."
+            )
+        yield from table.select(columns).combine_chunks().to_batches(rows)
 
     def identity(self) -> str:
         return self.token
 
 
-def open_memory(data: Any) -> Sequence[Piece]:
+def open_memory(data: Any, is_read_again: bool) -> Sequence[Piece]:
     """Return the pieces of a table in memory."""
     if _is_dask(data) and hasattr(data, "columns"):
-        return _dask_pieces(data)
+        return _dask_pieces(data, is_read_again)
     table = to_arrow(data)
     return [MemoryPiece(name=NAME, rows=len(table), schema=table.schema, held=_Slice(table))]
 
@@ -77,7 +87,7 @@ def _is_dask(data: Any) -> bool:
     return hasattr(type(data), "__dask_graph__") and data.__dask_graph__() is not None
 
 
-def _dask_pieces(data: Any) -> list[Piece]:
+def _dask_pieces(data: Any, is_read_again: bool) -> list[Piece]:
     from dask.base import compute
     from dask.delayed import delayed
 
@@ -85,16 +95,34 @@ def _dask_pieces(data: Any) -> list[Piece]:
     (shapes,) = compute([delayed(_shape)(frame) for frame in frames])
     pieces: list[Piece] = []
     offset = 0
-    for frame, (rows, schema) in zip(frames, shapes, strict=True):
+    for frame, (rows, schema, digest) in zip(frames, shapes, strict=True):
         pieces.append(
-            DaskPiece(name=NAME, rows=rows, schema=schema, offset=offset, frame=frame, token=str(frame.key))
+            DaskPiece(
+                name=NAME,
+                rows=rows,
+                schema=schema,
+                offset=offset,
+                frame=frame,
+                token=str(frame.key),
+                digest=digest if is_read_again else None,
+            )
         )
         offset += rows
     return pieces
 
 
-def _shape(frame: Any) -> tuple[int, pa.Schema]:
-    return len(frame), to_arrow(frame).schema
+def _shape(frame: Any) -> tuple[int, pa.Schema, str]:
+    table = to_arrow(frame)
+    return len(table), table.schema, _digest(table)
+
+
+def _digest(table: pa.Table) -> str:
+    """Digest some evenly spaced rows, which is enough to notice a shuffle or a new random draw."""
+    rows = table.take(np.arange(0, len(table), max(1, len(table) // _DIGESTED_ROWS)))
+    numbers = [column.to_pylist() for column in rows.columns if pa.types.is_floating(column.type)]
+    # Sums that Dask adds up in another order may differ in their last bits.
+    rounded = np.array(numbers, np.float64).astype(np.float32)
+    return hashlib.sha256(rounded.tobytes()).hexdigest()
 
 
 def to_arrow(data: Any) -> pa.Table:
@@ -109,7 +137,10 @@ def to_arrow(data: Any) -> pa.Table:
         return _from_columns([(name, array[name]) for name in array.dtype.names or ()] or [("s", array)])
     data = data.collect() if hasattr(data, "collect_schema") and hasattr(data, "collect") else data
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema"):
-        return pa.table(data).replace_schema_metadata()
+        table = pa.table(data)
+        for name, counted in counters_of(table.schema, len(table)).items():
+            table = table.append_column(name, pa.array(counted, pa.int64()))
+        return table.replace_schema_metadata()
     raise InputError(
         f"DATA cannot be a {type(data).__name__}. Give a path, a pandas, Polars, Arrow or Dask table, "
         "or a dictionary of arrays."

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from otcp_dist.tables.file import File
-from otcp_dist.tables.partition import GroupedPiece
+from otcp_dist.tables.partition import GroupedPiece, counters_of
 
 _BUFFER_BYTES = 1 << 20
 _MOST_PREFETCHED_BYTES = 256 << 20
@@ -36,7 +36,7 @@ def open_parquet(file: File) -> ParquetPiece:
     """Read a file's footer."""
     file = file.pinned()
     with _opened(file) as reader:
-        footer, schema = reader.metadata, reader.schema_arrow.remove_metadata()
+        footer, schema = reader.metadata, reader.schema_arrow
     sizes = tuple(footer.row_group(group).num_rows for group in range(footer.num_row_groups))
     leaves = map(footer.schema.column, range(footer.num_columns))
     instants = frozenset(leaf.path for leaf in leaves if leaf.physical_type == "INT96")
@@ -45,6 +45,7 @@ def open_parquet(file: File) -> ParquetPiece:
         rows=sum(sizes),
         schema=_in_utc(schema, instants),
         constants=file.constants(schema.names),
+        counters=counters_of(schema, sum(sizes)),
         file=file,
         group_rows=sizes,
         row_bytes=file.size / max(sum(sizes), 1),

@@ -3,10 +3,12 @@
 import datetime
 import json
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 import xarray as xr
@@ -139,3 +141,27 @@ def test_lists_of_labels_in_a_cell_of_text(tmp_path, spell):
     cells = [None if row is None else str(spell(row)) for row in LISTS]
     pd.DataFrame({"id": range(5), "labels": cells}).to_csv(tmp_path / "a.csv", index=False)
     assert_array_equal(np.array(lists_in(tmp_path), object), np.array(LISTS, object))
+
+
+def test_json_lines_as_python_writes_them(tmp_path, monkeypatch):
+    monkeypatch.setattr("otcp_dist.tables.formats.text.RANGE_BYTES", 60)
+    cells = [(1, 1.5), (2, np.nan), (3, 2), (4, 2), ("5b", "NA"), (6, "2.5")]
+    lines = [json.dumps({"id": key, "y": y, "pred": 0}) for key, y in cells]
+    (tmp_path / "a.jsonl").write_text("\n".join(lines))
+    assert scores(tmp_path) == [1.5, 0, 2, 2, 0, 2.5]
+    assert read(tmp_path)[1].id.to_pylist() == ["1", "2", "3", "4", "5b", "6"]
+
+
+def test_an_index_that_pandas_stores_as_a_range_is_still_a_column(tmp_path):
+    frame = pd.DataFrame({"s": np.zeros(40_000)}, pd.RangeIndex(100, 80_100, 2, name="id"))
+    frame.to_parquet(tmp_path / "a.parquet", row_group_size=10_000)
+    pyarrow.feather.write_feather(frame, tmp_path / "a.feather", chunksize=10_000)
+    for data in (pa.table(frame), *tmp_path.iterdir()):
+        assert_array_equal(read(data)[1].id, frame.index)
+
+
+def test_a_dask_frame_that_changes_between_passes_is_refused():
+    frame = dd.from_pandas(pd.DataFrame({"s": np.arange(100.0)}), npartitions=2)
+    shuffled = frame.map_partitions(pd.DataFrame.sample, frac=1, meta=frame)
+    assert "Call persist() on it first" in refusal(shuffled)
+    assert sorted(scores(shuffled.persist())) == list(range(100))
