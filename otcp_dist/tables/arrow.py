@@ -40,7 +40,13 @@ def decoded(array: pa.Array) -> pa.Array:
 
 def blanked(array: pa.Array, where: pa.Array) -> pa.Array:
     """Return the array with nulls wherever the mask is true."""
-    return pc.if_else(where, None, array)
+    return pc.if_else(where, None, array) if pc.any(where).as_py() else array
+
+
+def trimmed(text: pa.Array) -> pa.Array:
+    """Return text without the spaces around it, and with nulls where nothing is left."""
+    text = pc.utf8_trim_whitespace(text)
+    return blanked(text, pc.equal(text, ""))
 
 
 def flags(mask: pa.Array) -> Bools:

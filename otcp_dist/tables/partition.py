@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from otcp_dist.errors import InputError
 from otcp_dist.keys import as_text
 from otcp_dist.spelling import MISSING_WORDS
-from otcp_dist.tables.arrow import decoded, is_text
+from otcp_dist.tables.arrow import decoded, is_text, trimmed
 from otcp_dist.tables.file import File
 from otcp_dist.tables.names import Columns, loose
 
@@ -233,8 +233,13 @@ class Partition:
             batch.columns[column] = array
 
     def in_common_type(self, column: str, array: pa.Array) -> pa.Array:
-        """Give a column the type that it has in the whole table, where files may differ."""
+        """Give a column the type that it has in the whole table, where files may differ.
+
+        In a file without types, spaces around an id are no part of it.
+        """
         array = decoded(array)
+        if is_text(array.type) and any(piece.content(column) for piece in self.pieces):
+            array = trimmed(array)
         name = column if column in self.schema.names else Columns(self.schema.names, self.name).find(column)
         kind = array.type if name is None else self.schema.field(self.schema.names.index(name)).type
         if array.type == kind:

@@ -45,7 +45,7 @@ def saved_frame():
             "shop": pd.Categorical(draw(30, 5, 10)),
             "grade": pd.Categorical(draw(7, 9, 8), [9, 8, 7], ordered=True),
             "zip": draw("10001", "94110", "60601"),
-            "code": draw("007", "7", "1.0"),
+            "code": draw("007", "7", "1.0", "7 "),
             "answer": pd.Series(draw(True, False, np.nan), dtype=object),
             "region": pd.Series(draw("None", "north", None), dtype=object),
             "note": draw("late, again", "", "all good", "2024"),

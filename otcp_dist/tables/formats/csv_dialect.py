@@ -30,6 +30,8 @@ class Dialect:
     """The byte at which the first row starts, once the file is decompressed and in UTF-8."""
     contents: Mapping[str, Content]
     decimal: str
+    is_padded: bool
+    """Whether the header has spaces beside its delimiters. Spaces around a cell are then no part of it."""
 
 
 def find_dialect(head: bytes, name: str, delimiter: str | None) -> Dialect:
@@ -59,7 +61,9 @@ def find_dialect(head: bytes, name: str, delimiter: str | None) -> Dialect:
     # Spreadsheets use semicolons where the comma is taken, as the decimal mark.
     decimal = (decimal_mark(numbers) or ",") if delimiter == ";" else "."
     line_ends = list(accumulate(map(len, lines), initial=start))
-    return Dialect(delimiter, names, line_ends[readings[delimiter][header][1]], contents, decimal)
+    lines_used = readings[delimiter][header][1]
+    is_padded = any(pair in texts[lines_used - 1] for pair in (f"{delimiter} ", f" {delimiter}"))
+    return Dialect(delimiter, names, line_ends[lines_used], contents, decimal, is_padded)
 
 
 def _records(lines: list[str], delimiter: str) -> Iterator[tuple[list[str], int]]:

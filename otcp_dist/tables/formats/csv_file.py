@@ -17,7 +17,7 @@ import pyarrow.csv
 from otcp_dist.arrays import Bools
 from otcp_dist.errors import InputError
 from otcp_dist.settings.columns import CalibrationColumns, ColumnSettings
-from otcp_dist.tables.arrow import blanked
+from otcp_dist.tables.arrow import blanked, trimmed
 from otcp_dist.tables.file import File
 from otcp_dist.tables.formats import text
 from otcp_dist.tables.formats.csv_dialect import Dialect, find_dialect
@@ -61,7 +61,7 @@ class CsvPiece(FilePiece):
                 table = self._parse(block, direct)
             except pa.ArrowInvalid:
                 # Some number is spelled in a way that Arrow does not read. From text, `Values` can.
-                table = self._parse_as_text(block, list(kinds)).cast(pa.schema(kinds))
+                table = self._parse_as_text(block, kinds)
             yield table
 
     def _blocks(self) -> Iterator[Any]:
@@ -112,12 +112,15 @@ class CsvPiece(FilePiece):
                 decimal_point=self.decimal,
             ),
         )
-        cells = [_trimmed(column) if column.type == pa.string() else column for column in table.columns]
+        cells = [self._as_written(each) if each.type == pa.string() else each for each in table.columns]
         return pa.Table.from_arrays(cells, names=list(kinds))
 
-    def _parse_as_text(self, block: Any, columns: Sequence[str]) -> pa.Table:
+    def _as_written(self, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+        return trimmed(cells) if self.dialect.is_padded else blanked(cells, pc.equal(cells, ""))
+
+    def _parse_as_text(self, block: Any, kinds: Mapping[str, pa.DataType]) -> pa.Table:
         try:
-            return self._parse(block, dict.fromkeys(columns, pa.string()))
+            table = self._parse(block, dict.fromkeys(kinds, pa.string()))
         except pa.ArrowInvalid as error:
             uneven = re.search(r"Expected (\d+) columns, got (\d+): (.*)", str(error), re.DOTALL)
             if uneven is None:
@@ -126,6 +129,8 @@ class CsvPiece(FilePiece):
                 f"{self.name}: the row {uneven[3][:60]!r} has {uneven[2]} cells, not {uneven[1]}. "
                 "Fix or delete the row, or name the separator with --delimiter."
             ) from None
+        cells = [table[name] if kind == pa.string() else trimmed(table[name]) for name, kind in kinds.items()]
+        return pa.Table.from_arrays(cells, names=list(kinds)).cast(pa.schema(kinds))
 
 
 class _OpenQuote(InputError):
@@ -221,9 +226,3 @@ def _including(piece: CsvPiece, found: Scan) -> CsvPiece:
         has_blank_rows=piece.has_blank_rows or found.has_blank_rows,
         ends_with_totals=bool(_TOTALS.fullmatch(first_cell)) if found.rows else piece.ends_with_totals,
     )
-
-
-def _trimmed(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    cells = pc.utf8_trim_whitespace(cells)
-    is_empty = pc.equal(pc.binary_length(cells), 0)
-    return blanked(cells, is_empty) if pc.any(is_empty).as_py() else cells

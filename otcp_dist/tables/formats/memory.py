@@ -186,8 +186,12 @@ def to_column(name: str, values: Any) -> pa.Array:
     if type(values) is np.ndarray and values.dtype.kind in "biuf" and values.dtype.itemsize <= 8:
         return pa.array(values)
     try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):
+        column = pa.array(values, from_pandas=True)
+        if isinstance(getattr(column.type, "value_type", None), pa.ExtensionType):
+            # Categories such as the intervals of `pandas.cut` would not reach a worker.
+            return pa.array(values.cat.rename_categories(str))
+        return column
+    except (pa.ArrowException, OverflowError, TypeError, AttributeError):
         # Mixed objects are read as text, so that a column the job never uses cannot stop it.
         import pandas as pd
 

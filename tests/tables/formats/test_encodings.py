@@ -35,7 +35,7 @@ def scores(data, **flags):
     "options", [{"zarr_format": 2}, {"zarr_format": 3}, {"zarr_format": 3, "shards": (4,)}]
 )
 def test_a_lost_zarr_chunk_is_not_read_as_zeros(tmp_path, options):
-    zarr.create_array(tmp_path, data=np.arange(1.0, 9), chunks=(2,), **options)
+    zarr.create_array(tmp_path, shape=(8,), dtype=float, chunks=(2,), **options)[:] = np.arange(1.0, 9)
     assert scores(tmp_path) == list(range(1, 9))
     next(tmp_path.rglob("1")).unlink()
     assert "1 is missing, and would be read as 0" in refusal(tmp_path)

@@ -44,6 +44,7 @@ def plan(data):
         ),
         lambda frame: frame.convert_dtypes().set_index("id"),
         lambda frame: frame.assign(unused=[object(), 1] * 20),
+        lambda frame: frame.assign(band=pd.cut(frame.y_a, 3)),
     ],
 )
 def test_tables_in_memory(convert):
@@ -179,6 +180,7 @@ def test_zarr_from_xarray(tmp_path, zarr_format):
     ).to_zarr(
         tmp_path / "air.zarr",
         zarr_format=zarr_format,
+        write_empty_chunks=True,
         encoding={"y": {"dtype": "int16", "scale_factor": 0.5, "_FillValue": -99}},
     )
     layout, rows = read(tmp_path / "air.zarr", time="time", group="site")
