@@ -1,25 +1,26 @@
 """A model in the loop: it is loaded once in each process, and known to the store by a fingerprint."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from otcp_dist.arrays import Floats
 from otcp_dist.errors import InputError
 from otcp_dist.settings.columns import ColumnSettings
 from otcp_dist.tables.models import libraries
 from otcp_dist.tables.models.answers import Kind, as_matrix, called, reason, unusable_rows, unusable_value
+from otcp_dist.tables.models.columns import find_features, require_same_order
 from otcp_dist.tables.models.fitted import Examples, Input, fitted_inputs
 from otcp_dist.tables.models.loading import Address, is_same_model, load, load_verified
-from otcp_dist.tables.names import Columns, class_key, listing
+from otcp_dist.tables.names import class_key, listing
 from otcp_dist.tables.table import Table
 from otcp_dist.tables.values import Values
 
 _EXAMPLE_ROWS = 2_048
-_FEWEST_EXAMPLES = 30
 _METHODS = {"prediction": "predict", "probability": "predict_proba", "logit": "decision_function"}
 
 
@@ -122,11 +123,13 @@ def open_model(table: Table, settings: ColumnSettings, remembered: Sequence[str]
             f"--model {settings.model} has no predict method. Give a fitted model or a function."
         )
     try:
-        features = _features(table.columns, settings.features, remembered, estimator)
+        features = find_features(table.columns, settings.features, remembered, estimator)
         classes = libraries.class_names(estimator)
-        # A booster does not say whether its probability is wanted as a class or as a number. The table does.
-        if libraries.is_booster(estimator) and not settings.label and table.columns.find("label") is None:
-            classes = () if table.columns.matching("y*") and not remembered else classes
+        # A booster's probability may be wanted as a number. A table with targets and no label says so.
+        has_label = settings.label or table.columns.find("label")
+        has_targets = settings.target or table.columns.find("y") or table.columns.matching("y_*")
+        if libraries.is_booster(estimator) and has_targets and not (has_label or remembered):
+            classes = ()
         model = Model(
             source,
             fingerprint,
@@ -143,38 +146,40 @@ def open_model(table: Table, settings: ColumnSettings, remembered: Sequence[str]
         raise InputError(
             f"--model {settings.model} cannot be used ({reason(error)}). Is it fitted?"
         ) from error
+    model = _with_known_booleans(model, table)
     if not (remembered or model.classes):
         _check_order(model, table, settings.target or ("y_*",))
     return model
 
 
+def _with_known_booleans(model: Model, table: Table) -> Model:
+    """CatBoost tells True from "True", and a CSV file does not. So it is asked whether it knows the text."""
+    piece = table.partitions[0].pieces[0]
+    for index, name in enumerate(model.features):
+        if model.inputs[index].form == "token" and piece.content(name) == "boolean":
+            as_text = replace(
+                model, inputs=(*model.inputs[:index], Input("text"), *model.inputs[index + 1 :])
+            )
+            values = _first_rows(table, model.features)
+            kind: Kind = "probability" if model.classes else "prediction"
+            written = as_text.answers(values, kind, None)
+            values.batch.columns[name] = pa.repeat("(never seen)", values.batch.rows)
+            if not np.array_equal(written, as_text.answers(values, kind, None)):
+                model = as_text
+    return model
+
+
 def _check_order(model: Model, table: Table, patterns: Sequence[str]) -> None:
-    """Refuse a calibration in which each of some outputs plainly predicts another target than its own.
-
-    A model does not record the names of its outputs, and a glob follows the table's order.
-    """
-    targets = [found for pattern in patterns if "*" in pattern for found in table.columns.matching(pattern)]
-    if len(targets) < 2 or len(patterns) > 1:
+    """A model does not record the names of its outputs, and a glob of targets follows the table's order."""
+    targets = table.columns.matching(patterns[0]) if len(patterns) == 1 else []
+    if len(targets) < 2:
         return
-    from scipy.optimize import linear_sum_assignment
-
     stems, columns = zip(*targets, strict=True)
     values = _first_rows(table, list(dict.fromkeys([*model.features, *columns])))
-    if not set(columns) <= values.batch.columns.keys():
-        return
-    answers = model.answers(values, "prediction", len(columns), stems)
-    truths = np.column_stack([values.numbers(column) for column in columns]).astype(np.float64)
-    usable = np.isfinite(truths).all(axis=1) & values.valid
-    if usable.sum() < _FEWEST_EXAMPLES:
-        return
-    errors = np.array([np.median(np.abs(truths - each[:, None])[usable], axis=0) for each in answers.T])
-    _, best = linear_sum_assignment(errors)
-    moved = np.flatnonzero(best != np.arange(len(best)))
-    if len(moved) and (errors[moved, best[moved]] < errors[best[moved], best[moved]] / 2).all():
-        raise InputError(
-            f"--model seems to give its outputs in another order than the table's ({listing(columns)}). "
-            f"List them in the model's order: --target {','.join(columns[place] for place in best)}"
-        )
+    if set(columns) <= values.batch.columns.keys():
+        answers = model.answers(values, "prediction", len(columns), stems)
+        truths = np.column_stack([values.numbers(column) for column in columns])
+        require_same_order(answers[values.valid], truths[values.valid], columns)
 
 
 def bind_model(
@@ -189,30 +194,6 @@ def bind_model(
                 "fingerprint differs. Pass that model, or calibrate again."
             )
     return open_model(table, settings, features)
-
-
-def _features(
-    columns: Columns, given: Sequence[str], remembered: Sequence[str], estimator: Any
-) -> tuple[str, ...]:
-    fitted, count = libraries.input_names(estimator), libraries.input_count(estimator)
-    if given:
-        chosen = [column for _, column in columns.select(given, "--features")]
-    elif remembered or fitted:
-        chosen = [columns.require(name, "--model needs it.") for name in remembered or fitted]
-    else:
-        raise InputError("--model does not record the names of its inputs. List them with --features.")
-    # A glob follows the table's order, which need not be the model's.
-    among = Columns(chosen, "--features")
-    for order in (fitted, remembered):
-        if len(order) == len(chosen) and all(map(among.find, order)):
-            return tuple(among.require(name, "") for name in order)
-    # Other names than the model's are taken in the order listed, unless that would move one of its own.
-    is_listed = len(given or remembered) == len(chosen) == len(fitted)
-    moved = [name for name, own in zip(fitted, chosen, strict=False) if among.find(name) not in (None, own)]
-    if (fitted and (moved or not is_listed)) or count not in (None, len(chosen)):
-        takes = listing(fitted) or f"{count} columns"
-        raise InputError(f"--model takes {takes}, not {listing(chosen)}. Check --features.")
-    return tuple(chosen)
 
 
 def _first_rows(table: Table, columns: Sequence[str]) -> Values:
