@@ -71,7 +71,8 @@ class StagedUploads(StagedFiles):
             # An open upload is in no listing, yet is paid for. This note lets `discard` find it after a kill.
             self.fs.pipe_file(f"{self.folder}/{uuid.uuid4().hex}.upload", json.dumps(upload).encode())
             with ThreadPoolExecutor(1) as thread:
-                sink, ticket = _UploadSink(self.fs, upload, thread), {"upload": upload}
+                sink = _UploadSink(self.fs, upload, thread)
+                ticket: Ticket = {"upload": upload}
                 yield sink, ticket
                 ticket["parts"] = sink.finish()
         except BaseException:

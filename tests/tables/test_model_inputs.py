@@ -48,6 +48,7 @@ def saved_frame():
             "code": draw("007", "7", "1.0", "7 "),
             "answer": pd.Series(draw(True, False, np.nan), dtype=object),
             "region": pd.Series(draw("None", "north", None), dtype=object),
+            "flag": draw("True", "False"),
             "note": draw("late, again", "", "all good", "2024"),
         }
     )
@@ -58,7 +59,7 @@ def saved_frame():
 FRAME, Y = saved_frame()
 LABEL = pd.qcut(Y, 3, labels=False)
 TYPED = ["unit price", "count", "open", "size", "shop", "grade"]
-KEYS = ["open", "size", "shop", "zip", "code", "answer", "region"]
+KEYS = ["open", "size", "shop", "zip", "code", "answer", "region", "flag"]
 LIGHT = {"n_estimators": 15, "verbose": -1, "n_jobs": 1, "min_data_per_group": 5}
 XGB = {"n_estimators": 10, "enable_categorical": True, "n_jobs": 1}
 CAT = {"iterations": 15, "verbose": 0, "allow_writing_files": False, "thread_count": 1}
@@ -104,7 +105,9 @@ REGRESSORS = {
     "lightgbm": lambda: fitted(lightgbm.LGBMRegressor(**LIGHT), TYPED),
     "lightgbm booster": lambda: (booster(lightgbm, Y), FRAME[TYPED]),
     "catboost": lambda: fitted(
-        catboost.CatBoostRegressor(**CAT), [*TYPED, "zip", "code", "note"], cat_features=[2, 3, 4, 5, 6, 7, 8]
+        catboost.CatBoostRegressor(**CAT),
+        [*TYPED, "zip", "code", "note", "flag"],
+        cat_features=[2, 3, 4, 5, 6, 7, 8, 9],
     ),
 }
 

@@ -106,7 +106,7 @@ def _as_numbers(answer: Any, who: str) -> Floats:
         if hasattr(answer, "iloc"):  # pandas.NA does not convert by itself.
             answer = answer.to_numpy(np.float64, na_value=np.nan)
         if isinstance(answer, np.ma.MaskedArray):
-            answer = answer.astype(np.float64).filled(np.nan)
+            answer = np.ma.filled(answer.astype(np.float64), np.nan)
         return np.asarray(answer, dtype=np.float64)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(

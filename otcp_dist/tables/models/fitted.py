@@ -106,7 +106,7 @@ def _fit(categories: set[str], fitted: dict[str, Any] | None, examples: set[str]
     # The booster saw the categories' codes, with -1 for a gap.
     if fitted["min_value"] < -1 or fitted["max_value"] >= len(categories) or fitted["max_value"] % 1:
         return -1e6
-    return score + 2 * bool(fitted["values"]) + (fitted["max_value"] == len(categories) - 1)
+    return score + 2 * bool(fitted["values"]) + bool(fitted["max_value"] == len(categories) - 1)
 
 
 def _best_in_order(fits: Any) -> list[int]:
@@ -160,7 +160,7 @@ def _inner_models(step: Any) -> list[Any]:
         found = getattr(step, name, None)
         inner += found[:16] if isinstance(found, list) else [found]
     # An ensemble also holds the unfitted model that it copied, which has no count of columns.
-    return [each for each in inner if hasattr(each, "calibrators") or getattr(each, "n_features_in_", 0)]
+    return [each for each in inner if hasattr(each, "calibrators") or hasattr(each, "n_features_in_")]
 
 
 def _selected(transformer: Any, columns: Any, sources: Sources) -> Sources:
