@@ -5,7 +5,7 @@ WORKDIR /src
 COPY pyproject.toml README.md constraints.txt ./
 COPY otcp_dist otcp_dist
 COPY flows flows
-RUN python -m venv /opt/otcp && /opt/otcp/bin/pip install --no-cache-dir -c constraints.txt ".[s3]"
+RUN python -m venv /opt/otcp && /opt/otcp/bin/pip install --no-cache-dir -c constraints.txt ".[delta,s3]"
 
 FROM python:3.11-slim
 RUN useradd --create-home --uid 10001 otcp
