@@ -15,6 +15,7 @@ from prefect.logging.loggers import flow_run_logger
 
 from otcp_dist.errors import InputError, OtcpError, SolverError
 from otcp_dist.jobs.serve.notices import Notice, send, send_unsent
+from otcp_dist.jobs.serve.silence import silence
 from otcp_dist.runtime.session import Result
 from otcp_dist.settings.base import Job, StoreJob
 from otcp_dist.settings.catalog import CATALOG
@@ -94,7 +95,8 @@ def _run(command: str, config: str, name: str) -> Result:
 
     result = _run_with_retries(command, job, settings)
 
-    for notice in Notice.of_result(result):
+    notices = [*Notice.of_result(result), silence(job, store, settings.silence_hours)]
+    for notice in filter(None, notices):
         _warn(notice.text)
         _warn(send(notice, settings.webhook, store))
     publish_summary(command, name, result)

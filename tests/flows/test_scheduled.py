@@ -83,3 +83,11 @@ def test_bad_input_is_not_retried_and_is_told_once(flows, stream, webhook):
             flows.recalibrate(job_file(stream, retry_seconds=3600), "default")
     assert [body["event"] for body in webhook.received] == ["failure"]
     assert "bad.parquet, row 1" in webhook.received[0]["text"]
+
+
+def test_a_run_that_finds_nothing_for_too_long_tells_of_the_silence(flows, stream, webhook):
+    (stream.folder / "inbox").mkdir()
+    flows.score_arrivals(job_file(stream, inbox="inbox", outbox="scored", silence_hours=1e-12), "default")
+    assert [(body["event"], "No row has been scored" in body["text"]) for body in webhook.received] == [
+        ("silence", True)
+    ]

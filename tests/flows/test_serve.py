@@ -1,70 +1,120 @@
-"""`otcp serve` as an operator runs it, with the Prefect server that it starts for itself."""
+"""A month in the life of a model that is left to `otcp serve`.
 
-import os
-import sys
+The test only delivers files, and starts the runs that the schedules would, so as not to wait for the clock.
+"""
 
-import psutil
+import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from distributed import LocalCluster
 
+from tests.flows.served import Served
 from tests.helpers import write
 from tests.jobs.serve.stream import Stream, days_table, write_job
-from tests.services import Orchestrator, answers, free_port, running, wait_for_service, wait_until
-from tests.store.samples import statuses
+from tests.services import wait_until
 
-WATCH, RECALIBRATE = "otcp-scheduled-watch/job-demand", "otcp-scheduled-recalibrate/job-demand"
+SCORE, WATCH, RECALIBRATE = (
+    f"otcp-scheduled-{flow}/job-demand" for flow in ("score-arrivals", "watch", "recalibrate")
+)
+ROWS, DRIFTED = 400, 2.5
+"""The rows of a day, and how many times as large the errors become."""
+
+
+@pytest.fixture
+def cluster():
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    ) as made:
+        yield made
+
+
+def period(days, scale):
+    table = days_table(days, scale, rows=ROWS)
+    return table.set_column(0, "id", pa.array(days[0] * ROWS + np.arange(len(table))))
 
 
 @pytest.mark.slow
-def test_drift_is_caught_and_repaired_while_another_model_fails(tmp_path, webhook, monkeypatch):
-    for name in [name for name in os.environ if name.startswith("PREFECT_API")]:
-        monkeypatch.delenv(name)
-    stream = Stream(tmp_path, {"name": "demand", "policy": "alarm", "method": "otcp"})
-    stream.arrive(range(16))
-    shared = stream.settings | {"webhook": webhook.url, "monitor_cron": "off", "recalibrate_cron": "off"}
-    demand = {"inbox": "inbox", "outbox": "scored", "score_cron": "* * * * *"}
-    broken = {"data": "nowhere", "monitor_cron": "* * * * *"}
-    config = write_job(tmp_path / "job.toml", shared, demand=demand, broken=broken)
-    port, log = free_port(), tmp_path / "serve.log"
-    prefect = Orchestrator(f"http://127.0.0.1:{port}/api")
-    env = {"PREFECT_HOME": str(tmp_path / "prefect"), "PREFECT_RUNNER_POLL_FREQUENCY": "1"}
+def test_serve_gets_through_a_drift_a_crash_and_a_bad_file_unaided(tmp_path, webhook, cluster):
+    stream = Stream(tmp_path, {"name": "demand", "method": "otcp"})
+    write(period(range(16), 1), tmp_path / "data/history.parquet")
+    shared = stream.settings | {"webhook": webhook.url, "scheduler": cluster.scheduler_address}
+    shared |= dict.fromkeys(["score_cron", "monitor_cron", "recalibrate_cron"], "off")
+    demand = {"inbox": "inbox", "outbox": "scored", "labels": "labels"}
+    unlucky = {"data": "nowhere", "monitor_cron": "* * * * *"}
+    served = Served(write_job(tmp_path / "job.toml", shared, demand=demand, unlucky=unlucky))
+    periods = {"calm": period(range(16, 20), 1), "drift": period(range(20, 24), DRIFTED)}
+    periods["later"] = period(range(24, 28), DRIFTED)
+    (tmp_path / "labels").mkdir()
+
+    def run(deployment):
+        assert served.prefect.run(deployment) == "COMPLETED", served.log.read_text()
+
+    def await_recalibration():
+        wait_until(lambda: served.prefect.is_idle(RECALIBRATE), "the recalibration")
+
+    def predict(name):
+        write(periods[name].drop_columns(["y_a", "y_b"]), tmp_path / f"inbox/{name}.parquet")
+
+    def label(name, columns=("y_a", "y_b")):
+        labels = periods[name].select(["id", *columns]).rename_columns(["id", "y_a", "y_b"])
+        write(labels, tmp_path / f"labels/{name}.parquet")
 
     def events(model):
         return [body["event"] for body in webhook.received if body["model"] == model]
 
-    def watch(times):
-        for _ in range(times):
-            assert prefect.run(WATCH) == "COMPLETED", log.read_text()
-        wait_until(lambda: set(prefect.states(RECALIBRATE)) == {"COMPLETED"}, "recalibration")
-        return len(prefect.states(RECALIBRATE))
+    with served:
+        served.start()
+        run(WATCH)
+        await_recalibration()
+        assert stream.store.current() == "v1"
 
-    with running([sys.executable, "-m", "otcp_dist", "serve", config, "--port", port], log, env) as serve:
-        wait_for_service(serve, f"{prefect.url}/health", log)
-        assert (watch(1), stream.store.current()) == (1, "v1")
-        write(days_table([16]).drop_columns(["y_a", "y_b"]), tmp_path / "inbox/new.parquet")
+        # The errors grow, which shows only when the true values come.
+        predict("calm"), predict("drift")
+        run(SCORE)
+        label("calm"), label("drift")
+        run(WATCH)
+        assert events("demand") == ["alarm"]
 
-        stream.arrive(range(16, 22))
-        stream.arrive(range(22, 26), 2.5)
-        assert stream.coverage(2.5) < 0.5
-        assert (watch(2), stream.store.current(), events("demand")) == (2, "v2", ["alarm"])
-        assert stream.coverage(2.5) == pytest.approx(0.9, abs=0.035)
+        # Everything dies in the recalibration that the alarm has started.
+        wait_until(lambda: "RUNNING" in served.prefect.states(RECALIBRATE), "the recalibration to start")
+        served.kill_server()
+        served.kill()
+        served.start()
+        await_recalibration()
+        assert sorted(served.prefect.states(RECALIBRATE)) == ["COMPLETED", "COMPLETED", "CRASHED"]
+        assert stream.coverage(DRIFTED) == pytest.approx(0.9, abs=0.04)
 
-        stream.arrive(range(26, 30), 1000)
-        assert (watch(2), events("demand")) == (3, ["alarm", "alarm", "refused"])
-        assert statuses(stream.store) == {"v1": "retired", "v2": "current", "v3": "refused"}
+        # An export copies the predictions into the true values. Learning from it would collapse the region.
+        predict("later")
+        run(SCORE)
+        label("later", ("pred_a", "pred_b"))
+        run(RECALIBRATE)
+        assert events("demand").count("broken") == 4
+        assert stream.coverage(DRIFTED) == pytest.approx(0.9, abs=0.04)
+        before_the_correction = stream.store.current()
 
-        # These two were started by their schedules alone.
-        wait_until(lambda: events("broken") == ["failure"], "the broken model's notice")
-        wait_until((tmp_path / "scored/new.parquet.scores/_SUCCESS").exists, "the scores")
-        assert len(pq.read_table(tmp_path / "scored")) == 400
-        assert "s3cr3t" not in prefect.everything() + log.read_text()
+        label("later")
+        run(RECALIBRATE)
 
-        assert "Traceback" not in log.read_text()
+        wait_until(lambda: "failure" in events("unlucky"), "the other model's schedule to start it")
+        assert "s3cr3t" not in served.prefect.everything() + served.log.read_text()
+        served.stop()
 
-        started = psutil.Process(serve.pid).children(recursive=True)
-        serve.terminate()
-        assert serve.wait(90) == 0, log.read_text()
-    wait_until(
-        lambda: not [p for p in started if p.is_running() and p.status() != "zombie"], "its children", 30
-    )
-    assert not answers(f"http://127.0.0.1:{port}/api/health")
+    assert events("demand") == ["alarm", "failure", *["broken"] * 4]
+    assert stream.store.current() != before_the_correction
+    assert stream.coverage(DRIFTED) == pytest.approx(0.9, abs=0.04)
+    windows = stream.run("history")["windows"]
+    assert [(window["rows"], window["pending"]) for window in windows] == [(ROWS, 0)] * 12
+    assert [window["coverage"] for window in windows] == pytest.approx(delivered(stream, periods))
+
+
+def delivered(stream, periods):
+    """Return each day's coverage of the right true values, by the version and the level that scored it."""
+    shares = []
+    for name, table in periods.items():
+        [scored] = pq.read_table(stream.folder / f"scored/{name}.parquet.scores").slice(0, 1).to_pylist()
+        as_served = {"version": scored["version"], "confidence": scored["confidence"]}
+        for start in range(0, len(table), ROWS):
+            shares.append(stream.run("evaluate", data=table.slice(start, ROWS), **as_served)["coverage"])
+    return shares

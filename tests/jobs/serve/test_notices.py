@@ -46,6 +46,19 @@ def test_a_redirect_is_no_delivery_and_a_later_run_sends_the_notice(webhook, tmp
     assert [body["text"] for body in webhook.received] == ["otcp, model default: v2 was refused."]
 
 
+def test_a_recalibration_tells_of_the_alarm_that_it_saw_and_of_its_refusal():
+    result = {
+        "drift": {"version": "v1", "verdict": "Low."},
+        "version": "v2",
+        "refused": True,
+        "reason": "Wide.",
+    }
+    assert Notice.of_result(result) == [
+        Notice("alarm", "Low.", "v1"),
+        Notice("refused", "v2 was refused. Wide.", "v2"),
+    ]
+
+
 def test_each_broken_window_is_told_once_however_many_runs_find_it(webhook, tmp_path):
     broken = [{"window": day, "reason": "y_a is stuck at 0."} for day in ("2024-01-05", "2024-01-06")]
     for result in (
