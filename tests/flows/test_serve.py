@@ -24,7 +24,11 @@ ROWS, DRIFTED = 400, 2.5
 @pytest.fixture
 def cluster():
     with LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+        n_workers=1,
+        threads_per_worker=2,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        silence_logs="error",
     ) as made:
         yield made
 
@@ -43,8 +47,11 @@ def test_serve_gets_through_a_drift_a_crash_and_a_bad_file_unaided(tmp_path, web
     demand = {"inbox": "inbox", "outbox": "scored", "labels": "labels"}
     unlucky = {"data": "nowhere", "monitor_cron": "* * * * *"}
     served = Served(write_job(tmp_path / "job.toml", shared, demand=demand, unlucky=unlucky))
-    periods = {"calm": period(range(16, 20), 1), "drift": period(range(20, 24), DRIFTED)}
-    periods["later"] = period(range(24, 28), DRIFTED)
+    periods = {
+        "calm": period(range(16, 20), 1),
+        "drift": period(range(20, 24), DRIFTED),
+        "later": period(range(24, 28), DRIFTED),
+    }
     (tmp_path / "labels").mkdir()
 
     def run(deployment):
@@ -70,9 +77,11 @@ def test_serve_gets_through_a_drift_a_crash_and_a_bad_file_unaided(tmp_path, web
         assert stream.store.current() == "v1"
 
         # The errors grow, which shows only when the true values come.
-        predict("calm"), predict("drift")
+        predict("calm")
+        predict("drift")
         run(SCORE)
-        label("calm"), label("drift")
+        label("calm")
+        label("drift")
         run(WATCH)
         assert events("demand") == ["alarm"]
 
@@ -98,6 +107,8 @@ def test_serve_gets_through_a_drift_a_crash_and_a_bad_file_unaided(tmp_path, web
         run(RECALIBRATE)
 
         wait_until(lambda: "failure" in events("unlucky"), "the other model's schedule to start it")
+        # Our own errors have no traceback. Prefect prints some when it loses its server.
+        assert "Traceback" not in served.log.read_text().rpartition("Serving on")[2]
         assert "s3cr3t" not in served.prefect.everything() + served.log.read_text()
         served.stop()
 
