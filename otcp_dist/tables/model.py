@@ -77,7 +77,7 @@ class Model:
             raise InputError(f"--model {self.address} has no {_METHODS[kind]}. Give a model that has.")
         answer = called(method, self._as_taken(estimator, frame), who)
         if hasattr(answer, "iloc"):
-            answer = _aligned(answer, names)
+            answer = _aligned(answer, names if self.multilabel or not self.classes else self.classes)
         if kind != "prediction" or not names:
             return as_matrix(answer, len(frame), width, who, kind)
         matrix = as_matrix(answer, len(frame), None, who, kind)
