@@ -50,6 +50,6 @@ def class_places(labels: Sequence[str | None], classes: Sequence[str]) -> Ints:
         for place, key in enumerate(map(class_key, classes)):
             alike[key] = UNKNOWN if key in alike else place
         alike = dict.fromkeys(MISSING_WORDS, MISSING) | alike
-        for index in np.flatnonzero(places == UNKNOWN):
+        for index in np.flatnonzero(places == UNKNOWN).tolist():
             places[index] = alike.get(class_key(str(labels[index])), UNKNOWN)
     return places

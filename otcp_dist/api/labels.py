@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -46,14 +46,13 @@ def fit_label_sets(
     )
     if len(columns) > 1:
         table = _named(columns, classes, as_logits)
-        sets: LabelSets = fit_table(table | {"label": label}, confidence_level, groups, options)
-        return sets
+        return cast(LabelSets, fit_table(table | {"label": label}, confidence_level, groups, options))
     pair, place = _two_classes(given, classes, [name for name in keys.names if name != NO_VALUE])
     (column,) = columns.values()
     lone = inputs.checked(column[:, None], pair[place : place + 1], 0, logits=as_logits, exclusive=True)
     both = checks.for_both_classes(lone, place, as_logits)
     table = _named(dict(zip(pair, both.T, strict=True)), pair, as_logits)
-    sets = fit_table(table | {"label": label}, confidence_level, groups, options)
+    sets: LabelSets = fit_table(table | {"label": label}, confidence_level, groups, options)
     return replace(sets, lone_class=place)
 
 

@@ -187,7 +187,7 @@ class TagAssessment(Assessment[TagCases]):
 
     @lazy
     def holds_all(self) -> Bools:
-        return self.recall == 1
+        return np.asarray(self.recall == 1)
 
     @lazy
     def member(self) -> Array:
@@ -208,7 +208,8 @@ class TagAssessment(Assessment[TagCases]):
         if self.predictor.guarantee == "all":
             return _highest_of_each(rows, values, len(self.cases))
         starts = np.searchsorted(rows, np.arange(len(self.cases)))
-        return values[starts + _draws(self.cases) % np.diff(starts, append=len(rows))]
+        drawn: Floats = values[starts + _draws(self.cases) % np.diff(starts, append=len(rows))]
+        return drawn
 
 
 def model_if_smaller(cases: TagCases, settings: FitSettings) -> TagModel | None:
@@ -273,4 +274,4 @@ def _draws(cases: TagCases) -> Ints:
     bits = np.ascontiguousarray(cases.outputs).view(np.uint64)
     multipliers = np.arange(1, 2 * bits.shape[1], 2, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     mixed = ((bits ^ (bits >> np.uint64(32))) * multipliers).sum(axis=1, dtype=np.uint64)
-    return (mixed >> np.uint64(33)).astype(np.int64)
+    return np.asarray(mixed >> np.uint64(33), np.int64)

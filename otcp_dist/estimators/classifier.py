@@ -76,7 +76,7 @@ class OTConformalClassifier(ClassifierMixin, ConformalWrapper):  # type: ignore[
         ]
         is_frame = isinstance(X, pd.DataFrame)
         if isinstance(sets, TagSets):
-            columns, likeliest = list(sets.names), self.predict(X)
+            columns, likeliest = np.array(sets.names), self.predict(X)
             if is_frame:
                 likeliest = pd.DataFrame(_dense(likeliest), X.index, columns)
         else:
@@ -103,7 +103,7 @@ class OTConformalClassifier(ClassifierMixin, ConformalWrapper):  # type: ignore[
                 "The model has no predict_proba or decision_function. Give a classifier that has."
             )
         require_same_rows(X, y)
-        options = self._options() | {"groups": groups, "guarantee": self.guarantee}
+        options: dict[str, Any] = self._options() | {"groups": groups, "guarantee": self.guarantee}
         options |= {"allow_empty": self.allow_empty, "logits": not hasattr(model, "predict_proba")}
         if is_multilabel(model) or (hasattr(y, "shape") and shape_of(y)[1:] not in ((), (1,))):
             outputs = _outputs(model, X, None)

@@ -121,7 +121,7 @@ class OTConformalRegressor(RegressorMixin, ConformalWrapper):  # type: ignore[mi
         names = column_names(y) or [name for name in [getattr(y, "name", None)] if name]
         if names:
             scores = pd.DataFrame(scores, columns=names)
-        options = self._options() | {"groups": groups, "features": self._features(X)}
+        options: dict[str, Any] = self._options() | {"groups": groups, "features": self._features(X)}
         if self.adapt is True or AUTO in self._adapt_words():
             options["prediction"] = prediction
         self.region_ = fit_region(scores, **options)

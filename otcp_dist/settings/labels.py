@@ -9,7 +9,7 @@ from otcp_dist.settings.base import Names, Settings
 
 class LabelColumns(Settings):
     label: str | None = Field(None, description="The true class (default: label).")
-    labels: str | None = Field(None, description="The list of each row's true tags (default: labels).")
+    tags: str | None = Field(None, description="The list of each row's true tags (default: labels).")
     probability: Names = Field((), description="The class probabilities (default: p_*).")
     logit: Names = Field((), description="The class logits, in place of probabilities (default: logit_*).")
 

@@ -1,7 +1,7 @@
 """Classification: the column `label`, and `p_CLASS` or `logit_CLASS` for each class."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -37,6 +37,7 @@ class Classification(ClassifierTask[LabelCases]):
     flags = ("label", "logit", "probability")
     methods = (*PLAIN_ORDERINGS, "otcp")
     exclusive = True
+    truth_column = "label"
 
     by_label: bool = field(default=False, compare=False)
     """Whether each class is split by itself. It repeats the layout's `group_by_label`, and is not stored."""
@@ -52,11 +53,10 @@ class Classification(ClassifierTask[LabelCases]):
             names, columns = _two_classes(table.name, found, layout.names[0], str(layout.predictions[0]))
             layout = replace(layout, names=names, predictions=columns)
         by_label = loose(settings.group or "") in ("label", loose(label))
-        return replace(layout, task=replace(layout.task, by_label=by_label), group_by_label=by_label)
+        return _split_by(replace(layout, group_by_label=by_label))
 
     def bind(self, layout: Layout, table: Table, settings: ColumnSettings, model: Model | None) -> Layout:
-        bound = super().bind(layout, table, settings, model)
-        return replace(bound, task=replace(bound.task, by_label=layout.group_by_label))
+        return _split_by(super().bind(layout, table, settings, model))
 
     @classmethod
     def distinct_labels(cls, values: Values, column: str) -> list[str]:
@@ -81,9 +81,7 @@ class Classification(ClassifierTask[LabelCases]):
     def check(self, settings: FitSettings) -> None:
         super().check(settings)
         if settings.guarantee != "all":
-            raise InputError(
-                "--guarantee recall is for rows with several labels, in a list column (--labels)."
-            )
+            raise InputError("--guarantee recall is for rows with several labels, in a list column (--tags).")
 
     def fits_nothing(self, settings: FitSettings) -> bool:
         return settings.method in PLAIN_ORDERINGS and not self.by_label
@@ -152,11 +150,16 @@ class Classification(ClassifierTask[LabelCases]):
         return {"member_coverage": member_coverage}
 
 
+def _split_by(layout: Layout) -> Layout:
+    """Tell a layout's task whether each class is a group."""
+    return replace(layout, task=replace(cast(Classification, layout.task), by_label=layout.group_by_label))
+
+
 def _read_labels(values: Values, column: str, classes: tuple[str, ...]) -> Ints:
     if is_list(values.column(column).type):
         raise InputError(
             f"{values.batch.piece.name}: {column} holds lists. For several labels a row, name it "
-            "labels, or pass --labels."
+            "labels, or pass --tags."
         )
     return values.labels(column, classes)
 

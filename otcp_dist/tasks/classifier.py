@@ -20,6 +20,7 @@ from otcp_dist.settings.columns import CalibrationColumns, ColumnSettings
 from otcp_dist.settings.fit import FitSettings
 from otcp_dist.spelling import class_key, class_places
 from otcp_dist.tables.model import Model
+from otcp_dist.tables.models.answers import Kind
 from otcp_dist.tables.names import Columns, listing
 from otcp_dist.tables.partition import MapTasks, Partition
 from otcp_dist.tables.table import Table
@@ -40,6 +41,8 @@ class ClassifierTask(Task[CasesT]):
 
     exclusive: ClassVar[bool]
     """Whether a row has exactly one class."""
+    truth_column: ClassVar[str]
+    """What the column of true labels is called, unless the first of `flags` says otherwise."""
     sizes_are_volumes = False
     errors_are_bounded = True
 
@@ -48,8 +51,16 @@ class ClassifierTask(Task[CasesT]):
 
     @classmethod
     def columns_present(cls, columns: Columns, settings: ColumnSettings) -> list[bool]:
-        truth, logits, probabilities = super().columns_present(columns, settings)
-        return [truth, logits or probabilities]
+        _, logits, probabilities = super().columns_present(columns, settings)
+        return [bool(cls._truths(columns, settings)), logits or probabilities]
+
+    @classmethod
+    def _truths(cls, columns: Columns, settings: ColumnSettings) -> tuple[str, ...]:
+        given = getattr(settings, cls.flags[0])
+        found = (
+            columns.require(given, f"Check --{cls.flags[0]}.") if given else columns.find(cls.truth_column)
+        )
+        return (found,) if found else ()
 
     @classmethod
     def suits(cls, model: Model) -> bool:
@@ -79,7 +90,10 @@ class ClassifierTask(Task[CasesT]):
     def resolve(
         cls, table: Table, settings: CalibrationColumns, model: Model | None, map_tasks: MapTasks
     ) -> Layout:
-        _, truths = roles.required(table.columns, settings, cls.flags[0])
+        truths = cls._truths(table.columns, settings)
+        if not truths:
+            advice = f"Calibration needs it: add it, or name yours with --{cls.flags[0]}."
+            raise table.columns.missing(cls.truth_column, advice)
         if settings.min or settings.max:
             raise InputError("--min and --max are for numbers, not labels. Leave them out.")
         if settings.adapt_columns:
@@ -122,13 +136,13 @@ class ClassifierTask(Task[CasesT]):
             remembered = columns.find(layout.truths[0])
             if remembered:
                 return (remembered,)
-        return tuple(column for _, column in roles.chosen(columns, settings, self.flags[0]))
+        return self._truths(columns, settings)
 
     def read_outputs(self, values: Values, layout: Layout) -> Floats:
         """Return a batch's checked (n, K) probabilities or logits."""
         columns = [name for name in layout.predictions if name]
         if layout.model:
-            kind = "logit" if self.logits else "probability"
+            kind: Kind = "logit" if self.logits else "probability"
             answers = layout.model.answers(values, kind, len(layout.names), layout.names)
             outputs = answers[:, self._order_of(layout.model, layout.names)]
         else:
@@ -283,6 +297,6 @@ def _model_gives_logits(table: Table, settings: ColumnSettings, model: Model, be
 def _trial_answers(table: Table, model: Model) -> Floats:
     for partition in table.partitions:
         for batch in partition.batches(list(model.features), _TRIAL_ROWS):
-            kind = "logit" if model.has_logits else "probability"
+            kind: Kind = "logit" if model.has_logits else "probability"
             return model.answers(Values(batch, partition.spelling, skip_invalid=True), kind, None)
     raise InputError(f"{table.name} has no rows.")

@@ -32,9 +32,10 @@ class Tags(ClassifierTask[TagCases]):
     """A set of tags for each row, which holds all of its true tags, or a share of them."""
 
     name = "tags"
-    flags = ("labels", "logit", "probability")
+    flags = ("tags", "logit", "probability")
     methods = ("lac",)
     exclusive = False
+    truth_column = "labels"
 
     @classmethod
     def distinct_labels(cls, values: Values, column: str) -> list[str]:

@@ -90,7 +90,7 @@ def test_probabilities_are_taken_where_a_table_has_both(tmp_path):
         (TAGGED.assign(p_t03=-2.0), {}, "row 1: p_t03 is -2, not between 0 and 1"),
         (TAGGED, {"method": "aps"}, "not for tags. Choose from lac, auto"),
         (TAGGED, {"group": "labels"}, "labels"),
-        (TAGGED.rename(columns={"labels": "label"}), {}, "--labels"),
+        (TAGGED.rename(columns={"labels": "label"}), {}, "--tags"),
     ],
 )
 def test_bad_input_gets_one_line(tmp_path, table, options, message):

@@ -34,7 +34,7 @@ def faults(outputs: Floats, columns: Sequence[str], *, logits: bool, exclusive: 
     whole = exclusive and outputs.shape[1] > 1
     if logits and whole and not np.isfinite(lowest + highest):
         yield _first_in_row(outputs, columns, np.isposinf(outputs), "{column} is infinite")
-        yield Fault(np.isneginf(outputs).all(axis=1), lambda _: "every logit is minus infinity")
+        yield Fault(np.isneginf(outputs.max(axis=1)), lambda _: "every logit is minus infinity")
     if logits:
         return
     if not (lowest >= -ROUNDING and highest <= 1 + ROUNDING):
@@ -102,4 +102,4 @@ def _first_in_row(
         place = int(cells[row].argmax())
         return problem.format(column=columns[place], value=outputs[row, place])
 
-    return Fault(cells.any(axis=1), describe, advice)
+    return Fault(np.asarray(cells.any(axis=1)), describe, advice)

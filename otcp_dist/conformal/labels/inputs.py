@@ -1,6 +1,6 @@
 """A classifier's outputs, labels and tags as a caller passes them, checked as a table's are."""
 
-from collections.abc import Iterable, Sequence, Sized
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,7 @@ def shape_of(values: Any) -> tuple[int, ...]:
     """Return the shape of an array, a data frame or nested lists, without converting them."""
     if hasattr(values, "shape"):
         return tuple(values.shape)
-    if not isinstance(values, Sized) or isinstance(values, str):
+    if not isinstance(values, Collection) or isinstance(values, str):
         return ()
     return (len(values), *shape_of(next(iter(values), None)))
 
@@ -158,7 +158,7 @@ def _from_indicator(labels: Any, tags: tuple[str, ...]) -> tuple[Bools, Bools]:
             f"Row {row + 1:,}: the indicator of the tag {tags[place]!r} is {matrix[row, place]:g}. "
             "Give 0 or 1, or a list of tags for each row."
         )
-    return matrix == 1, ~gaps.any(axis=1)
+    return matrix == 1, np.logical_not(gaps.any(axis=1))
 
 
 def _as_lists(labels: Iterable[Any]) -> pa.Array:

@@ -154,7 +154,8 @@ def _scaling_if_likelier(logits: Floats, labels: Ints) -> MatrixScaling | None:
 
 
 def _floored_logs(probabilities: Probabilities) -> Floats:
-    return np.log(probabilities.linear + _FLOOR / probabilities.linear.shape[1])
+    logs: Floats = np.log(probabilities.linear + _FLOOR / probabilities.linear.shape[1])
+    return logs
 
 
 def _centred(logits: Floats) -> Floats:

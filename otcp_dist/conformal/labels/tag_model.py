@@ -104,7 +104,8 @@ def _shares(probabilities: Floats) -> Floats:
 
 def _floored(probabilities: Floats) -> Floats:
     floor = _FLOOR / probabilities.shape[1]
-    return np.log((probabilities + floor) / (1 + floor - probabilities))
+    log_odds: Floats = np.log((probabilities + floor) / (1 + floor - probabilities))
+    return log_odds
 
 
 def _combined(inputs: list[Floats], weights: Floats) -> Floats:
