@@ -3,15 +3,17 @@
 import itertools
 import logging
 import operator
+import tempfile
+import uuid
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from functools import cached_property, reduce
+from contextlib import ExitStack, suppress
+from functools import cached_property, partial, reduce
 from typing import Any, TypeVar
 
 from otcp_dist.conformal.batches import cores
-from otcp_dist.errors import OtcpError
-from otcp_dist.files import without_credentials
+from otcp_dist.errors import InputError, OtcpError
+from otcp_dist.files import absolute, delete_folder, open_location, reaching, without_credentials
 from otcp_dist.runtime import allocator
 
 Item = TypeVar("Item")
@@ -28,12 +30,33 @@ class Pool:
         workers: int | None = None,
         scheduler: str | None = None,
         on_progress: Callable[[int, int], None] = lambda done, total: None,
+        scratch: str | None = None,
     ) -> None:
         self.workers, self.scheduler, self._on_progress = workers, scheduler, on_progress
+        self._scratch = scratch
+        self._scratch_folders: list[str] = []
         self._cleanup = ExitStack()
 
     def close(self) -> None:
         self._cleanup.close()
+        # Only now, since a task that outlives a failed one may write to them until the workers stop.
+        for folder in self._scratch_folders:
+            with suppress(OtcpError), reaching(folder):  # The job's own result or error matters more.
+                delete_folder(*open_location(folder))
+
+    def scratch(self) -> str:
+        """Return a new folder that every worker can reach, and that `close` removes."""
+        if self._scratch is not None:
+            folder = f"{absolute(self._scratch).rstrip('/')}/_otcp_scratch_{uuid.uuid4().hex}"
+        elif self.scheduler is None:
+            folder = tempfile.mkdtemp(prefix="otcp-")
+        else:
+            raise InputError(
+                "This job needs temporary files. Pass --scratch with a folder or a bucket that all of the "
+                "cluster's workers reach."
+            )
+        self._scratch_folders.append(folder)
+        return folder
 
     @property
     def address(self) -> str:
@@ -72,15 +95,31 @@ class Pool:
     def _compute(self, tasks: list[Any], items: Sequence[Any]) -> Sequence[Any]:
         import dask
 
-        options: dict[str, Any] = {"scheduler": "threads"}
+        compute: Callable[..., Sequence[Any]] = partial(
+            dask.compute, *tasks, optimize_graph=False, traverse=False
+        )
         if self.workers or self.scheduler:
-            options = {"scheduler": self._client}
-        elif _holds_dask(items[0]):
-            options = {}  # The caller's own Dask settings apply: the partitions may live on a cluster.
-        else:
-            options |= {"pool": self._threads}
-        results: Sequence[Any] = dask.compute(*tasks, optimize_graph=False, traverse=False, **options)
-        return results
+            return self._on_cluster(compute)
+        if _holds_dask(items[0]):
+            return compute()  # The caller's own Dask settings apply: the partitions may live on a cluster.
+        try:
+            return compute(scheduler="threads", pool=self._threads)
+        except Exception:
+            # Tasks that are still running would write files after the job has cleared them away.
+            self._threads.shutdown(cancel_futures=True)
+            del self._threads
+            raise
+
+    def _on_cluster(self, compute: Callable[..., Sequence[Any]]) -> Sequence[Any]:
+        from distributed import KilledWorker
+
+        try:
+            return compute(scheduler=self._client)
+        except KilledWorker as error:
+            raise OtcpError(
+                f"A task's worker died at each try, the last time at {error.last_worker.address}. "
+                "Give the workers more memory, or see their logs, and run the job again."
+            ) from None
 
     def _tasks(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         import dask

@@ -51,8 +51,11 @@ class Session:
 @contextmanager
 def open_session(job: Job, watcher: Watcher | None = None) -> Iterator[Session]:
     watcher = watcher or Watcher()
+    # A cluster's workers need not see this machine's temporary folder, but they do reach the store.
+    scratch = job.scratch or (getattr(job, "store", None) if job.scheduler else None)
+    pool = Pool(job.workers, job.scheduler, watcher.progress, scratch)
     # Tasks fill the cores already, and BLAS sums in another order on another number of threads.
-    with _libraries().limit(limits=1), closing(Pool(job.workers, job.scheduler, watcher.progress)) as pool:
+    with _libraries().limit(limits=1), closing(pool):
         yield Session(pool, watcher)
 
 

@@ -12,7 +12,6 @@ from otcp_dist.tables.table import Table, open_table
 from otcp_dist.tasks.binding import bind_layout, resolve_layout
 from otcp_dist.tasks.layout import Layout
 from otcp_dist.tasks.plan import Plan
-from otcp_dist.tasks.reading import read_rows
 from otcp_dist.tasks.rows import Rows
 
 Value = TypeVar("Value")
@@ -27,7 +26,7 @@ class Reader:
     filters: tuple[Filter, ...]
 
     def __call__(self, part: Any) -> Iterator[Rows]:
-        for rows in [part] if isinstance(part, Rows) else read_rows(part, self.layout):
+        for rows in [part] if isinstance(part, Rows) else self.layout.task.batches(part, self.layout):
             for keep in self.filters:
                 rows = rows.where(keep(rows))
             if len(rows) or rows.skipped:
@@ -77,7 +76,7 @@ class Source:
         for plan in self.plans:
             if plan.serves(self.table, self.layout):
                 return plan
-        self.plans.append(Plan(self.table, self.layout, self.table.partitions))
+        self.plans.append(self.layout.task.plan(self.table, self.layout, self.planner))
         return self.plans[-1]
 
     @property

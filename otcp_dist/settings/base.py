@@ -76,6 +76,11 @@ class Job(Settings):
         None, ge=1, le=1024, description="Start a local Dask cluster of this many processes, not threads."
     )
     scheduler: str | None = Field(None, description="Run on the Dask cluster at this address.")
+    scratch: Location | None = Field(
+        None,
+        description="A folder or URL for temporary files, which every worker must reach "
+        "(default: the system's temporary folder, or with --scheduler the store).",
+    )
 
     @model_validator(mode="after")
     def _one_cluster(self) -> Self:

@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from otcp_dist.settings.forecast import ForecastColumns
 from otcp_dist.settings.labels import LabelColumns
 from otcp_dist.settings.reading import ReadingSettings
 from otcp_dist.settings.regression import AdaptColumns, RegressionColumns
@@ -9,7 +10,7 @@ from otcp_dist.settings.regression import AdaptColumns, RegressionColumns
 NO_TIME = "none"
 
 
-class ColumnSettings(ReadingSettings, LabelColumns, RegressionColumns):
+class ColumnSettings(ReadingSettings, ForecastColumns, LabelColumns, RegressionColumns):
     """The columns of any table. Names and globs are matched whatever their case and spacing."""
 
     id: str | None = Field(None, description="The row identifier (default: id, or else the row's position).")

@@ -14,6 +14,7 @@ from otcp_dist.conformal.fit.solving import TransportFacts
 from otcp_dist.conformal.thresholds.groups import Groups, fit_rows_allowed
 from otcp_dist.errors import InputError
 from otcp_dist.keys import Keys
+from otcp_dist.monitoring.coverage import Coverage
 from otcp_dist.settings.columns import CalibrationColumns, ColumnSettings
 from otcp_dist.settings.fit import FitSettings
 from otcp_dist.tables import times
@@ -142,13 +143,17 @@ class Task(ABC, Generic[CasesT]):
         inputs = layout.model.features if layout.model else layout.predictions
         return (*layout.truths, *inputs, *layout.features)
 
-    @abstractmethod
     def read(self, values: Values, layout: Layout, group: Keys) -> tuple[CasesT, Bools]:
         """Check a batch. Return its cases, and which of them have all their true values."""
+        raise NotImplementedError("A task has either this, or its own `batches`.")
 
     @abstractmethod
     def read_truth(self, values: Values, layout: Layout, column: str) -> pa.Array:
         """Check one column of true values that have come without their predictions. A gap is null."""
+
+    def with_step_values(self, rows: Rows[CasesT], values: Floats) -> Rows[CasesT]:
+        """Return the rows with these (n, steps) true values. Only a task whose cases have steps is asked."""
+        raise NotImplementedError
 
     @abstractmethod
     def contents(self, cases: CasesT) -> tuple[list[Array], list[Array]]:
@@ -174,10 +179,10 @@ class Task(ABC, Generic[CasesT]):
             return fit_rows_allowed(counts, settings.confidence, share=1.0)
         return fit_rows_allowed(counts, settings.confidence)
 
-    @abstractmethod
     def fit(
         self, fit_rows: FitRows[CasesT], layout: Layout, settings: FitSettings, stages: Stages
-    ) -> Fitted[CasesT]: ...
+    ) -> Fitted[CasesT]:
+        raise NotImplementedError("A task has either this, or its own `calibrator`.")
 
     # Reporting. A `predictor` or an `assessment` is always of the task's own kind.
 
@@ -194,12 +199,16 @@ class Task(ABC, Generic[CasesT]):
         return {}
 
     def figures(self, sums: dict[str, Array]) -> dict[str, Any]:
-        """Return what `score` and `evaluate` report of those sums. Lines under "by" join the breakdowns."""
+        """Return what `score` and `evaluate` report of those sums."""
         return {}
 
-    @abstractmethod
+    def summed_breakdowns(self, sums: dict[str, Array]) -> dict[str, dict[str, Coverage]]:
+        """Return the breakdowns in those sums that are not of whole cases, such as by step."""
+        return {}
+
     def output_columns(self, rows: Rows[CasesT], layout: Layout, assessment: Any) -> dict[str, pa.Array]:
         """Return the columns that `score` writes, beyond those that every task has."""
+        raise NotImplementedError("A task has either this, or its own `scored_columns`.")
 
     @abstractmethod
     def input_columns(self, cases: CasesT, layout: Layout) -> dict[str, Array]:
@@ -207,7 +216,11 @@ class Task(ABC, Generic[CasesT]):
 
     @abstractmethod
     def signed_errors(self, cases: CasesT) -> Floats:
-        """Return an (n, d) error for each of the layout's names, which the drift diagnosis follows."""
+        """Return an (n, d) error for each of the layout's names, as far as no predictor is needed."""
+
+    def diagnosed_errors(self, assessment: Any) -> Floats:
+        """Return the (n, d) errors that the drift diagnosis follows."""
+        return self.signed_errors(assessment.cases)
 
     def true_values(self, cases: CasesT) -> Floats | None:
         """Return the (n, d) true values, if they are numbers."""

@@ -9,6 +9,7 @@ from otcp_dist.tables.model import Model
 from otcp_dist.tables.names import Columns, listing
 from otcp_dist.tasks.base import Task
 from otcp_dist.tasks.classification import Classification
+from otcp_dist.tasks.forecasts.task import Forecasts
 from otcp_dist.tasks.regression import Regression
 from otcp_dist.tasks.scores import Scores
 from otcp_dist.tasks.tags import Tags
@@ -18,6 +19,7 @@ TASKS: tuple[type[Task[Any]], ...] = (
     Classification,
     Scores,
     Tags,
+    Forecasts,
 )
 
 
@@ -29,6 +31,12 @@ def choose_task(columns: Columns, settings: ColumnSettings, model: Model | None)
         raise InputError(
             f"{' and '.join(map(flag, given))} belong to different tasks. Give the flags of one."
         )
+    if not settings.series:
+        if settings.cutoff:
+            raise InputError("--cutoff is for long tables of forecasts. Name their series with --series.")
+        candidates = [task for task in candidates if task is not Forecasts]
+        if model is None:
+            _suggest_series(columns, given)
     if model:
         candidates = [task for task in candidates if task.suits(model)] or candidates
     if len(candidates) == 1:
@@ -48,3 +56,10 @@ def choose_task(columns: Columns, settings: ColumnSettings, model: Model | None)
         f"no s_NAME columns (it has {listing(columns.names)}). Name yours with --target and --prediction, "
         "--label and --probability, or --score."
     )
+
+
+def _suggest_series(columns: Columns, given: list[str]) -> None:
+    """A forecasting library's table has `y`, which alone would be taken for a regression's one output."""
+    is_long = all(columns.find(name) for name in ("unique_id", "ds", "y"))
+    if is_long and not given and not columns.matching("pred*"):
+        raise InputError(f"{columns.where} looks like a long table of forecasts. Pass --series unique_id.")

@@ -1,6 +1,6 @@
 """Coverage by the values of a column: exact while they are few, and by fifths of a sample beyond that."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -49,35 +49,39 @@ def tally_fifths(values: Floats, outcomes: Outcomes) -> Tally:
 
 @dataclass(frozen=True)
 class Breakdown:
-    """A column's tally, or None once a numeric column has shown more than `most` values."""
-
     column: str
-    most: int
+    numeric: bool
+    asked_for: bool
+    """Whether --by names the column."""
     tally: Tally | None
+    """None once the column has shown too many values."""
 
     @classmethod
-    def of(cls, column: str, values: pa.Array, outcomes: Outcomes) -> Self:
-        most = _MOST_NUMBERS if is_numeric(values.type) else MAX_VALUES
+    def of(cls, column: str, values: pa.Array, outcomes: Outcomes, asked_for: bool) -> Self:
+        empty = cls(column, is_numeric(values.type), asked_for, None)
+        if not asked_for and pa.types.is_floating(values.type):  # A volume goes by fifths, however few rows.
+            return empty
         # A glance at the first rows usually saves spelling out every number.
-        if most == _MOST_NUMBERS and len(np.unique(as_numbers(values[: 20 * most]))) > most:
-            return cls(column, most, None)
+        if empty.numeric and len(np.unique(as_numbers(values[: 20 * _MOST_NUMBERS]))) > _MOST_NUMBERS:
+            return empty
         keys = Keys.of(values)
         # Objects, because a fixed width would make every key as long as the longest.
-        return cls(column, most, tally_names(np.array(keys.names, object), keys.codes, outcomes))._checked()
+        return empty._with(tally_names(np.array(keys.names, object), keys.codes, outcomes))
 
     def __add__(self, other: Self) -> Self:
-        both = None if self.tally is None or other.tally is None else self.tally + other.tally
-        return type(self)(self.column, self.most, both)._checked()
+        if self.tally is None or other.tally is None:
+            return replace(self, tally=None)
+        return self._with(self.tally + other.tally)
 
-    def _checked(self) -> Self:
-        if self.tally is None or len(self.tally) <= self.most:
-            return self
-        if self.most == MAX_VALUES:
+    def _with(self, tally: Tally) -> Self:
+        if len(tally) <= (_MOST_NUMBERS if self.numeric else MAX_VALUES):
+            return replace(self, tally=tally)
+        if self.asked_for and not self.numeric:
             raise InputError(f"--by {self.column} has over {MAX_VALUES:,} values. Choose a coarser column.")
-        return type(self)(self.column, self.most, None)
+        return replace(self, tally=None)
 
     def in_order(self) -> Tally | None:
-        if self.tally is None or self.most == MAX_VALUES:
+        if self.tally is None or not self.numeric:
             return self.tally
         return self.tally.take(
             np.argsort([np.inf if key == NO_VALUE else float(key) for key in self.tally.keys])

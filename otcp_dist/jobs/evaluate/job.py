@@ -1,14 +1,15 @@
 """Evaluate: how well a version covers a table, overall and in its parts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from otcp_dist.errors import InputError
-from otcp_dist.jobs.calibrate.split import Blocks
+from otcp_dist.jobs.calibrate.blocks import Blocks
 from otcp_dist.jobs.checks import require_truth, reuse_notes
-from otcp_dist.jobs.evaluate.breakdown import is_numeric, tally_fifths
+from otcp_dist.jobs.evaluate.breakdown import MAX_VALUES, is_numeric, tally_fifths
 from otcp_dist.jobs.evaluate.measure import Measure, Measured
 from otcp_dist.monitoring.coverage import Coverage
 from otcp_dist.monitoring.interval import coverage_interval
@@ -24,41 +25,60 @@ from otcp_dist.tables.names import loose
 _LEVELS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _SAMPLED_ROWS = 200_000
 _SLAB_COLUMNS = 64
+_FEWEST_TIMES = 10
 
 
 def run(job: EvaluateJob, session: Session) -> Result:
     calibration = session.stage("load", _load, job)
     source = session.stage("plan", Source.open, job, session.pool, calibration.layout)
+    result = evaluate_source(source, calibration, session, job.by, job.slab)
+    return result | {"notes": result["notes"] + reuse_notes(source, calibration)}
+
+
+def evaluate_source(
+    source: Source,
+    calibration: Calibration,
+    session: Session,
+    by: Sequence[str] = (),
+    slab: Sequence[str] = (),
+) -> Result:
     require_truth(source)
-    measure = _plan(job, source, calibration, session)
+    measure = _columns_to_measure(source, calibration, by, slab)
     source = replace(source, layout=source.layout.carrying([*measure.by, *measure.slab]))
+    measure = replace(measure, block_width=_block_width(source, session), share=_SAMPLED_ROWS / source.rows)
     measured = session.stage("tally", source.fold, session.pool, measure)
-    if measured is None or not measured.coverage.rows:
+    if measured is None or not (measured.coverage.rows or measured.sums):
         raise InputError(
             f"No row of {source.name} has its true values yet. Evaluate it when some have arrived."
         )
-    result = session.stage("summarise", Evaluation(measure, measured).result)
-    return result | {"notes": result["notes"] + reuse_notes(source, calibration)}
+    return session.stage("summarise", Evaluation(measure, measured).result)
 
 
 def _load(job: EvaluateJob) -> Calibration:
     return Calibration.load(Store(job.store, job.name), job.version).at(job.confidence)
 
 
-def _plan(job: EvaluateJob, source: Source, calibration: Calibration, session: Session) -> Measure:
+def _block_width(source: Source, session: Session) -> int | None:
+    """Cut the table into stretches of time by its own span. With only a few times, its rows are counted."""
+    if source.layout.block:
+        return None
+    blocks = Blocks.find(source, 0, session.pool)
+    return blocks.width if blocks and blocks.count >= _FEWEST_TIMES else None
+
+
+def _columns_to_measure(
+    source: Source, calibration: Calibration, by: Sequence[str], slab: Sequence[str]
+) -> Measure:
     table, layout, predictor = source.table, source.layout, calibration.predictor
-    by = [column for _, column in table.columns.select(job.by, "--by")]
+    by = [column for _, column in table.columns.select(by, "--by")]
     if nested := [field.name for field in table.schema if field.name in by and field.type.num_fields]:
         raise InputError(f"--by {nested[0]} holds several values in a row. Convert it to text.")
-    named = table.columns.select(job.slab, "--slab") if job.slab else table.columns.matching("x_*")
+    named = table.columns.select(slab, "--slab") if slab else table.columns.matching("x_*")
     # Text files hold their numbers as text.
     textual = {name: piece for piece in table.partitions[0].pieces for name in piece.numeric}
     numeric = {field.name for field in table.schema if is_numeric(field.type)} | textual.keys()
-    if job.slab and (wrong := [column for _, column in named if column not in numeric]):
+    if slab and (wrong := [column for _, column in named if column not in numeric]):
         raise InputError(f"--slab takes numeric columns, and {wrong[0]} is not one. Use --by for it.")
-    width = calibration.facts.block_width
-    if layout.time and not layout.block and width is None:
-        width = getattr(Blocks.find(source, 0, session.pool), "width", None)
     return Measure(
         replace(calibration, layout=layout),
         levels=sorted(
@@ -66,11 +86,9 @@ def _plan(job: EvaluateJob, source: Source, calibration: Calibration, session: S
         ),
         by=by,
         slab=sorted((column for _, column in named if column in numeric), key=loose)[:_SLAB_COLUMNS],
-        slab_columns=0 if job.slab else _SLAB_COLUMNS,
+        slab_columns=0 if slab else _SLAB_COLUMNS,
         textual=textual,
         spelling=table.partitions[0].spelling,
-        block_width=width,
-        share=_SAMPLED_ROWS / source.rows,
     )
 
 
@@ -80,33 +98,51 @@ class Evaluation:
     measured: Measured
 
     def result(self) -> Result:
-        calibration, predictor = self.measure.calibration, self.measure.calibration.predictor
-        overall = self._line(self.measured.coverage, predictor.threshold_rows)
-        by_level = self.measured.members_by_level / self.measured.coverage.rows
-        levels = [
-            {"confidence": level, "coverage": float(coverage)}
-            for level, coverage in zip(self.measure.levels, by_level, strict=True)
-        ]
-        result = {"version": calibration.version, "confidence": predictor.confidence} | overall
-        result |= calibration.layout.task.evaluation(
-            float(by_level[self.measure.levels.index(predictor.confidence)])
-        )
-        if self.measured.blocks:
-            result["blocks"] = self.measured.blocks.distinct
-        short = [f"Coverage is below the level of {predictor.confidence:g} by more than chance explains."]
+        calibration, measured = self.measure.calibration, self.measured
+        result: Result = {"version": calibration.version, "confidence": calibration.predictor.confidence}
+        result |= self._of_whole_cases()
+        result |= calibration.layout.task.figures(measured.sums)
+        if measured.blocks:
+            result["blocks"] = measured.blocks.distinct
         return result | {
-            "pending": self.measured.pending,
-            "skipped": self.measured.skipped,
+            "pending": measured.pending,
+            "skipped": measured.skipped,
             "worst_slab": self._worst_slab(),
-            "levels": levels,
+            "levels": self._levels(),
             "by": self._breakdowns(),
-            "notes": short if overall["coverage_high"] < predictor.confidence else [],
+            "notes": self._notes(result.get("coverage_high")),
         }
+
+    def _of_whole_cases(self) -> Result:
+        """A forecast's first steps can be counted before any of its paths is whole."""
+        calibration, coverage = self.measure.calibration, self.measured.coverage
+        if not coverage.rows:
+            return {"rows": 0} | coverage.figures()
+        members = self.measured.members_by_level[self.measure.levels.index(calibration.predictor.confidence)]
+        own = calibration.layout.task.evaluation(float(members / coverage.rows))
+        return self._line(coverage, calibration.predictor.threshold_rows) | own
+
+    def _levels(self) -> list[dict[str, float]]:
+        rows = self.measured.coverage.rows
+        return [
+            {"confidence": level, "coverage": float(members / rows)}
+            for level, members in zip(self.measure.levels, self.measured.members_by_level, strict=True)
+            if rows
+        ]
+
+    def _notes(self, highest_coverage: float | None) -> list[str]:
+        level, notes = self.measure.calibration.predictor.confidence, []
+        if highest_coverage is not None and highest_coverage < level:
+            notes.append(f"Coverage is below the level of {level:g} by more than chance explains.")
+        for breakdown in self.measured.breakdowns:
+            if breakdown.tally is None and not breakdown.numeric:
+                notes.append(f"{breakdown.column} has over {MAX_VALUES:,} values, so they get no lines.")
+        return notes
 
     def _line(self, coverage: Coverage, threshold_rows: int) -> dict[str, Any]:
         blocks, threshold_blocks = self.measured.blocks, self.measure.calibration.facts.blocks_threshold
         rows = coverage.rows
-        units = min(rows, blocks.distinct) if blocks else rows
+        units = min(rows, blocks.distinct) if blocks and blocks.distinct else rows
         low, high = coverage_interval(
             coverage.covered / rows, units, min(threshold_rows, threshold_blocks or np.inf)
         )
@@ -115,8 +151,15 @@ class Evaluation:
 
     def _breakdowns(self) -> list[dict[str, Any]]:
         lines, sample = [], self.measured.sample
+        calibration = self.measure.calibration
+        for column, values in calibration.layout.task.summed_breakdowns(self.measured.sums).items():
+            for value, coverage in values.items():
+                line = self._line(coverage, calibration.predictor.threshold_rows)
+                lines.append({"column": column, "value": value} | line)
         for breakdown in self.measured.breakdowns:
             tally = breakdown.in_order()
+            if tally is None and not breakdown.numeric:
+                continue
             if tally is None:
                 tally = tally_fifths(sample.numbers[breakdown.column], sample.outcomes)
             if len(tally) > 1 or breakdown.column in self.measure.by:
@@ -125,7 +168,7 @@ class Evaluation:
 
     def _lines(self, column: str, tally: Tally) -> list[dict[str, Any]]:
         predictor, layout = self.measure.calibration.predictor, self.measure.calibration.layout
-        threshold_rows = np.full(len(tally), predictor.order_statistics.rows.sum())
+        threshold_rows = np.full(len(tally), predictor.threshold_rows)
         if column == (layout.truths[0] if layout.group_by_label else layout.group):
             threshold_rows = predictor.order_statistics.rows[predictor.groups.codes(tally.keys)]
         lines = []
@@ -138,8 +181,9 @@ class Evaluation:
         return lines
 
     def _worst_slab(self) -> dict[str, Any] | None:
-        sample, names = self.measured.sample, self.measure.slab_names
-        if not names:
+        sample = self.measured.sample
+        names = [name for name in self.measure.slab_names if name in sample.numbers]
+        if not (names and self.measured.coverage.rows):
             return None
         slab = worst_slab(
             np.column_stack([sample.numbers[n] for n in names]), sample.outcomes["covered"], sample.search

@@ -10,7 +10,7 @@ import pyarrow as pa
 from otcp_dist.arrays import Array, Bools, Floats
 from otcp_dist.columnar import Columnar
 from otcp_dist.conformal.base import Assessment, by_group
-from otcp_dist.jobs.calibrate.split import DistinctBlocks, blocks_of
+from otcp_dist.jobs.calibrate.blocks import DistinctBlocks, blocks_of
 from otcp_dist.jobs.evaluate.breakdown import Breakdown, Outcomes, as_numbers, is_numeric
 from otcp_dist.keys import Keys
 from otcp_dist.monitoring.coverage import Coverage
@@ -45,6 +45,8 @@ class Measured:
     breakdowns: list[Breakdown]
     blocks: DistinctBlocks | None
     sample: SampledRows
+    sums: dict[str, Array]
+    """The task's own, over the pending rows too."""
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
@@ -55,6 +57,10 @@ class Measured:
             [mine + theirs for mine, theirs in zip(self.breakdowns, other.breakdowns, strict=True)],
             self.blocks + other.blocks if self.blocks and other.blocks else None,
             self.sample + other.sample,
+            {
+                name: np.add(self.sums.get(name, 0), other.sums.get(name, 0))
+                for name in self.sums | other.sums
+            },
         )
 
 
@@ -71,8 +77,9 @@ class Measure:
     textual: dict[str, Piece]
     """The numeric columns that are read as text, each with a file that has it."""
     spelling: Spelling
-    block_width: int | None
-    share: float
+    block_width: int | None = None
+    share: float = 1.0
+    """Of the rows, for the sample."""
 
     @property
     def slab_names(self) -> list[str]:
@@ -97,14 +104,18 @@ class Measure:
         numbers |= {name: as_numbers(c.take(chosen)) for name, c in columns.items() if is_numeric(c.type)}
         # Near-copies of a searched row must not be among those that the slab is measured on.
         search = hashed((rows.position if blocks is None else blocks)[chosen], 1) % 2 == 0
+        with_pending = assessment if rows is batch else self.calibration.assess(batch)
         return Measured(
             Coverage.of(assessment, rows.known),
             pending=len(batch) - len(rows),
             skipped=rows.skipped,
             members_by_level=np.array(members),
-            breakdowns=[Breakdown.of(name, column, outcomes) for name, column in columns.items()],
+            breakdowns=[
+                Breakdown.of(name, column, outcomes, name in self.by) for name, column in columns.items()
+            ],
             blocks=None if blocks is None else DistinctBlocks.of(replace(rows, block=blocks, time=None)),
             sample=SampledRows({name: each[chosen] for name, each in outcomes.items()}, search, numbers),
+            sums=self.calibration.layout.task.sums(with_pending),
         )
 
     def _columns(self, rows: Rows, assessment: Assessment[Any]) -> dict[str, pa.Array]:
@@ -120,7 +131,9 @@ class Measure:
     def _slab_numbers(self, rows: Rows) -> dict[str, Floats]:
         layout = self.calibration.layout
         numbers = layout.task.input_columns(rows.cases, layout)
-        return {n: numbers[n] if n in numbers else as_numbers(self._typed(n, rows)) for n in self.slab_names}
+        numbers |= {name: as_numbers(self._typed(name, rows)) for name in self.slab if name not in numbers}
+        # A frame may also follow columns of text.
+        return {name: numbers[name] for name in self.slab_names if numbers[name].dtype != object}
 
     def _typed(self, name: str, rows: Rows) -> pa.Array:
         column = rows.extra[name]

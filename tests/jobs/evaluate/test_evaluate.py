@@ -119,3 +119,14 @@ def test_bad_input_is_refused(store, rng):
     ]:
         with pytest.raises(InputError, match=message):
             otcp_dist.evaluate(data, store, **options)
+
+
+@pytest.mark.parametrize("times_in_the_day", [1, 24, 500])
+def test_one_bad_day_is_told_from_chance_after_years_of_calibration(rng, tmp_path, times_in_the_day):
+    start, minute = np.datetime64("2022-01-01", "us"), np.timedelta64(1, "m")
+    years = regression_table(rng.normal(size=(7300, 2)), time=start + np.arange(7300) * 144 * minute)
+    otcp_dist.calibrate(years, tmp_path, time="time", method="ellipsoid")
+    times = start + (800 * 1440 + np.arange(500) % times_in_the_day * (1440 // times_in_the_day)) * minute
+    result = otcp_dist.evaluate(regression_table(2 * rng.normal(size=(500, 2)), time=times), tmp_path)
+    assert result["coverage_high"] < 0.75
+    assert "below the level" in result["notes"][0]
