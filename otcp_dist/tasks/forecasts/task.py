@@ -147,7 +147,9 @@ class Forecasts(Task[Paths]):
         return replace(rows, cases=paths, known=paths.is_whole)
 
     def contents(self, cases: Paths) -> tuple[list[Array], list[Array]]:
-        return [cases.series, cases.time[:, 0].copy()], list(np.nan_to_num(cases.truth).T.copy())
+        """A path is known by its series and its first step. Infinity has one spelling, and NaN has many."""
+        truths = np.where(np.isnan(cases.truth), np.inf, cases.truth)
+        return [cases.series, cases.time[:, 0].copy()], list(truths.T.copy())
 
     # Reporting
 
