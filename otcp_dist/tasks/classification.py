@@ -103,7 +103,14 @@ class Classification(ClassifierTask[LabelCases]):
         cases = fit_rows.rows.cases
         rest = ((rows.cases.predicted, rows.cases.label) for rows in fit_rows.rest())
         ordering, transport = stages.stage(
-            "solve", fit_ordering, cases.predicted, cases.label, rest, settings, stages.map
+            "solve",
+            fit_ordering,
+            cases.predicted,
+            cases.label,
+            rest,
+            settings,
+            layout.group_by_label,
+            stages.map,
         )
         lone_class = None
         if None in layout.predictions:

@@ -28,17 +28,22 @@ def fit_ordering(
     labels: Ints,
     more_rows: Iterable[tuple[Probabilities, Ints]],
     settings: FitSettings,
+    by_label: bool,
     run: Mapper,
 ) -> tuple[LabelOrdering, TransportFacts | None]:
-    """The rows are in random order. `more_rows` are further fit rows, read only if `--fit-rows` asks."""
+    """The rows are in random order. `more_rows` are further fit rows, read only if `--fit-rows` asks.
+
+    Methods are compared by the sets of one threshold. Those say nothing of the rare classes that decide the
+    size when each class has its own, so `by_label` takes the likeliest probabilities without comparing.
+    """
     method: str = settings.method
     if method == "auto":
-        method = _smallest_method(probabilities, labels, settings, run)
+        method = "otcp" if by_label else _smallest_method(probabilities, labels, settings, run)
     if method in PLAIN_ORDERINGS:
         return PLAIN_ORDERINGS[method], None
     if len(labels) < MIN_FIT_ROWS:  # Every class needed its rows for its threshold.
         return Lac(), None
-    return _fit_otcp(probabilities, labels, more_rows, settings, run)
+    return _fit_otcp(probabilities, labels, more_rows, settings, by_label, run)
 
 
 def _fit_otcp(
@@ -46,9 +51,14 @@ def _fit_otcp(
     labels: Ints,
     more_rows: Iterable[tuple[Probabilities, Ints]],
     settings: FitSettings,
+    by_label: bool,
     run: Mapper,
 ) -> tuple[Transported, TransportFacts | None]:
-    recalibration = fit_recalibration(probabilities, labels, settings.confidence)
+    recalibration = fit_recalibration(probabilities, labels)
+    if recalibration and not (
+        by_label or recalibration.shrinks_sets(probabilities, labels, settings.confidence)
+    ):
+        recalibration = None
 
     def prepared(given: Probabilities) -> Probabilities:
         return given if recalibration is None else recalibration(given)
@@ -70,7 +80,7 @@ def _smallest_method(probabilities: Probabilities, labels: Ints, settings: FitSe
         return "lac"
     count = min(len(labels) // 2, _HELD_OUT_NUMBERS // probabilities.linear.shape[1])
     held, rest = slice(count), slice(count, None)
-    transported, _ = _fit_otcp(probabilities.take(rest), labels[rest], (), settings, run)
+    transported, _ = _fit_otcp(probabilities.take(rest), labels[rest], (), settings, by_label=False, run=run)
     orderings = [*PLAIN_ORDERINGS.values(), transported]
     log_sizes = [
         each.log_size(each.prepared(probabilities.take(held)), labels[held], settings.confidence)

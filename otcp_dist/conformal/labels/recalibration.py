@@ -122,23 +122,25 @@ class Recalibration:
             logits = self.scaling(logits)
         return Probabilities.of(logits, logits=True)
 
+    def shrinks_sets(self, probabilities: Probabilities, labels: Ints, confidence: float) -> bool:
+        """Whether one threshold gives these rows smaller sets with it than without, by more than noise."""
+        first = slice(_TEMPERATURE_NUMBERS // probabilities.linear.shape[1])
+        given, labels = probabilities.take(first), labels[first]
+        log_sizes = [Lac().log_size(each, labels, confidence) for each in (given, self(given))]
+        return folds.first_good_enough(np.array(log_sizes), len(labels)) == 1
 
-def fit_recalibration(probabilities: Probabilities, labels: Ints, confidence: float) -> Recalibration | None:
-    """Return None if the classifier's own probabilities make sets as small. Rows are in random order."""
+
+def fit_recalibration(probabilities: Probabilities, labels: Ints) -> Recalibration | None:
+    """Return None if the rows, which are in random order, are too few."""
     rows, classes = probabilities.linear.shape
     if rows < folds.MIN_ROWS:
         return None
     first = slice(min(_TEMPERATURE_NUMBERS // classes, _MOST_ROWS))
     temperature = Temperature.fit(probabilities.take(first), labels[first])
     first = slice(min(_MATRIX_NUMBERS // classes, _MOST_ROWS))
-    scaling = _scaling_if_likelier(temperature(probabilities.take(first)), labels[first])
-    recalibration = Recalibration(temperature, scaling)
-    first = slice(_TEMPERATURE_NUMBERS // classes)
-    probabilities, labels = probabilities.take(first), labels[first]
-    log_sizes = [
-        Lac().log_size(each, labels, confidence) for each in (probabilities, recalibration(probabilities))
-    ]
-    return [None, recalibration][folds.first_good_enough(np.array(log_sizes), len(labels))]
+    return Recalibration(
+        temperature, _scaling_if_likelier(temperature(probabilities.take(first)), labels[first])
+    )
 
 
 def _scaling_if_likelier(logits: Floats, labels: Ints) -> MatrixScaling | None:

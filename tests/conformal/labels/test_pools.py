@@ -65,3 +65,14 @@ def test_no_split_leaves_a_group_short(rng, confidence):
         assert len(set(names)) == len(names)
         assert (np.bincount(groups, left, len(names)) >= needed).all()
         assert len(set(names) & set(classes)) >= np.sum(counts >= needed) - 1
+
+
+def test_a_rare_class_that_is_given_zero_does_not_join_every_set(rng):
+    """The model is unsure only in the rows of the rare class, which it has never seen."""
+    labels = rng.choice(3, 8000, p=[0.6, 0.39, 0.01])
+    votes = np.where(labels == 2, rng.uniform(0.3, 0.7, 8000), labels)
+    chances = np.column_stack([1 - votes, votes, np.zeros(8000)])
+    sets = fit_label_sets(chances[:4000], labels[:4000], groups="label")
+    found = sets.predict_set(chances[4000:])
+    assert found[labels[4000:] == 2, 2].mean() > 0.6
+    assert found[:, 2].mean() < 0.05
