@@ -233,3 +233,7 @@ class Task(ABC, Generic[CasesT]):
     def evaluation(self, member_coverage: float) -> dict[str, Any]:
         """Return what `evaluate` reports of this task alone."""
         return {}
+
+    def comparison(self, layout: Layout, by: list[dict[str, Any]], assessment: Any) -> dict[str, Any]:
+        """Return what `compare` reports of this task alone, from `evaluate`'s lines and a sample of rows."""
+        return {}

@@ -156,6 +156,17 @@ class Classification(ClassifierTask[LabelCases]):
     def evaluation(self, member_coverage: float) -> dict[str, Any]:
         return {"member_coverage": member_coverage}
 
+    def comparison(
+        self, layout: Layout, by: list[dict[str, Any]], assessment: LabelAssessment
+    ) -> dict[str, Any]:
+        """The worst classes are the tenth of them, and at least one, that are covered least."""
+        coverages = sorted(line["coverage"] for line in by if line["column"] == layout.truths[0])
+        worst = coverages[: max(len(coverages) // 10, 1)]
+        return {
+            "single_label_share": float(np.mean(assessment.size == 1)),
+            "worst_classes": float(np.mean(worst)) if worst else None,
+        }
+
 
 def _split_by(layout: Layout) -> Layout:
     """Tell a layout's task whether each class is a group."""

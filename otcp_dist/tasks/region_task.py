@@ -17,6 +17,7 @@ from otcp_dist.conformal.region_cases import RegionCases
 from otcp_dist.errors import InputError
 from otcp_dist.kernels.compiled import kernel
 from otcp_dist.keys import Keys
+from otcp_dist.monitoring.tally import finite
 from otcp_dist.settings.base import flag
 from otcp_dist.settings.fit import FitSettings
 from otcp_dist.tables.values import Values
@@ -95,6 +96,15 @@ class RegionTask(Task[RegionCases]):
 
     def breakdowns(self, layout: Layout, assessment: RegionAssessment) -> dict[str, Keys | Array]:
         return {SIZE: assessment.size} if assessment.predictor.adapter else {}
+
+    def comparison(
+        self, layout: Layout, by: list[dict[str, Any]], assessment: RegionAssessment
+    ) -> dict[str, Any]:
+        lower, upper = assessment.bounds
+        with np.errstate(divide="ignore", invalid="ignore"):
+            # The outputs may have different units, so a row's width is the geometric mean of theirs.
+            widths = np.exp(np.log(upper - lower).mean(axis=1))
+        return {"bounds_width": finite(widths.mean())}
 
 
 def check_outputs(names: Sequence[str], where: str, what: str, field: str) -> None:

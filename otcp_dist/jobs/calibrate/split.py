@@ -6,11 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from otcp_dist.arrays import Bools, Ints
-from otcp_dist.jobs.calibrate.blocks import Blocks, DistinctBlocks, blocks_of
+from otcp_dist.jobs.calibrate.blocks import Blocks
 from otcp_dist.runtime.hashing import LAST_HASH, hashed
 from otcp_dist.tasks.rows import Rows
-
-__all__ = ["Blocks", "DistinctBlocks", "Split", "blocks_of"]
 
 
 @dataclass(frozen=True)

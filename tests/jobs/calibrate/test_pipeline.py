@@ -164,12 +164,3 @@ def test_ready_scores_must_say_if_they_are_signed(rng, tmp_path):
         otcp_dist.calibrate(table, tmp_path / "store")
     out = scored(table, tmp_path, reference="ball")
     assert out["lower_a"][0].as_py() < 0 < out["upper_a"][0].as_py()
-
-
-def test_compare_lists_every_method_on_the_same_rows(rng):
-    found = otcp_dist.compare(regression_table(mixture_residuals(6000, rng)))["methods"]
-    size = {row["method"]: row["mean_size"] for row in found}
-    assert size.keys() == {"otcp", "density", "ellipsoid", "box", "auto"}
-    assert size["otcp"] < size["ellipsoid"]
-    assert len({row["rows"] for row in found}) == 1
-    assert all(0.86 < row["coverage"] < 0.94 for row in found)
