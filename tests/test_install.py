@@ -2,17 +2,21 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
+import tomllib
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from tests.services import QUIET, program
+from tests.stores.test_frozen_stores import HERE, assert_same_scores, unpacked
 
 ROOT = Path(__file__).parents[1]
-
-pytestmark = pytest.mark.slow
 
 
 def call(*command, cwd):
@@ -34,6 +38,7 @@ def git_url(folder):
     return f"git+{ROOT.as_uri()}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_the_demo_runs_from_a_new_installation(tmp_path, source):
     uv, programs = program("uv"), tmp_path / "venv" / "bin"
@@ -45,3 +50,46 @@ def test_the_demo_runs_from_a_new_installation(tmp_path, source):
     result = json.loads(call(programs / "otcp", "demo", "demo", "--json", cwd=tmp_path))
     assert result["coverage"] == pytest.approx(0.9, abs=0.01)
     assert list((tmp_path / "demo").rglob("*.html"))
+
+    # The first release stored the adapter `scale` as XGBoost's models.
+    assert "xgboost" not in call(uv, "pip", "list", "--python", programs / "python", cwd=tmp_path)
+    frozen = unpacked(HERE / "format-1.zip", tmp_path)
+    where = ["--store", frozen / "store", "--name", "scale", "--out", "scored"]
+    call(programs / "otcp", "score", frozen / "scale.input.parquet", *where, cwd=tmp_path)
+    assert_same_scores(tmp_path / "scored", frozen / "scale.output.parquet")
+
+
+@pytest.mark.slow
+def test_it_installs_beside_the_libraries_that_its_users_have(tmp_path):
+    def resolve(*files):
+        options = ["--python", sys.executable, "--no-header", "--no-annotate"]
+        pins = call(program("uv"), "pip", "compile", *options, *files, cwd=tmp_path)
+        return dict(line.split("==") for line in pins.splitlines())
+
+    (tmp_path / "theirs.txt").write_text("mlflow>=3\nstatsforecast\nxgboost\n")
+    installed = resolve("theirs.txt")
+    names = ("mlflow", "statsforecast", "xgboost", "pandas", "pyarrow", "scikit-learn", "scipy")
+    (tmp_path / "kept.txt").write_text("\n".join(f"{name}=={installed[name]}" for name in names))
+    with_us = resolve("kept.txt", ROOT / "pyproject.toml")
+    assert [with_us[name] for name in names] == [installed[name] for name in names]
+    assert "xgboost-cpu" not in with_us
+
+
+def test_all_that_is_imported_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    required = sum(project["optional-dependencies"].values(), project["dependencies"])
+    declared = {canonicalize_name(Requirement(line).name) for line in required}
+    declared.add("distributed")  # It is Dask's extra of that name.
+    declared.add("xgboost")  # It is imported only for a user's own XGBoost model.
+    source = "".join(
+        file.read_text() for top in ("otcp_dist", "flows") for file in (ROOT / top).rglob("*.py")
+    )
+    imported = set(re.findall(r"^ *(?:from|import) (\w+)[\w.]*(?: import | as |$)", source, re.MULTILINE))
+    outside = imported - sys.stdlib_module_names - {"otcp_dist", "otcp_flows"}
+    providers = packages_distributions()
+    assert {"numpy", "prefect"} < outside
+    assert [
+        module
+        for module in outside
+        if not declared & {canonicalize_name(name) for name in [module, *providers.get(module, [])]}
+    ] == []
