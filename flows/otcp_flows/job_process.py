@@ -13,6 +13,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from tempfile import TemporaryDirectory
 from typing import IO, Any, TypeVar, cast
 
 from otcp_dist.errors import OtcpError
@@ -46,14 +47,8 @@ class Ended:
 
 def run_in_process(command: str, job: Job, watcher: Watcher, hours: float) -> Result:
     """Return the job's result or raise its error, as `run_job` does. After so many hours, kill it."""
-    # Not multiprocessing, which would run the caller's main script again.
-    start = [sys.executable, "-c", f"from {__name__} import main; main()"]
-    # With the caller's import path, so that the job finds the same package and the same models.
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    # In a session of its own, Ctrl-C reaches the caller alone, which records the stop and kills the job.
-    with subprocess.Popen(
-        start, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, start_new_session=True
-    ) as process:
+    # A job that is killed cannot delete its temporary files, so it gets a folder for them.
+    with TemporaryDirectory(prefix="otcp-", ignore_cleanup_errors=True) as folder, _start(folder) as process:
         child = _JobProcess(process, watcher, hours)
         timer = threading.Timer(hours * 3600, child.time_out)
         timer.start()
@@ -62,6 +57,17 @@ def run_in_process(command: str, job: Job, watcher: Watcher, hours: float) -> Re
         finally:
             timer.cancel()
             child.kill()
+
+
+def _start(temporary_folder: str) -> subprocess.Popen[bytes]:
+    # Not multiprocessing, which would run the caller's main script again.
+    command = [sys.executable, "-c", f"from {__name__} import main; main()"]
+    # With the caller's import path, so that the job finds the same package and the same models.
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": temporary_folder}
+    # In a session of its own, Ctrl-C reaches the caller alone, which records the stop and kills the job.
+    return subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, start_new_session=True
+    )
 
 
 class _JobProcess:

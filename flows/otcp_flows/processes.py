@@ -37,6 +37,5 @@ def end_with(pid: int) -> None:
 
 
 def end_with_serve() -> None:
-    """If `otcp serve` started this process, do not outlive it."""
-    if SERVE_PID in os.environ:
-        end_with(int(os.environ[SERVE_PID]))
+    """Do not outlive the `otcp serve` that started this process."""
+    end_with(int(os.environ[SERVE_PID]))

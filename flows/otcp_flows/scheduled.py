@@ -5,6 +5,7 @@ it, such as a webhook, reaches the Prefect server.
 """
 
 import logging
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,7 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.logging.loggers import flow_run_logger
 
 from otcp_dist.errors import InputError, OtcpError, SolverError
-from otcp_dist.jobs.serve.notices import Notice, send, send_unsent
+from otcp_dist.jobs.serve.notices import Notice, if_the_store_answers, send, send_unsent
 from otcp_dist.jobs.serve.silence import silence
 from otcp_dist.runtime.session import Result
 from otcp_dist.settings.base import Job, StoreJob
@@ -25,7 +26,7 @@ from otcp_dist.store.versions import Store
 from otcp_flows import runs
 from otcp_flows.job_process import TimedOut, run_in_process
 from otcp_flows.jobs import Tasks, publish_summary
-from otcp_flows.processes import end_with_serve
+from otcp_flows.processes import SERVE_PID, end_with_serve
 
 
 def _no_traceback(record: logging.LogRecord) -> bool:
@@ -86,8 +87,9 @@ def score_arrivals(config: str, name: str) -> None:
 
 def _run(command: str, config: str, name: str) -> Result:
     """Run one job, and tell the webhook and Prefect's UI what came of it."""
-    end_with_serve()
-    runs.record_process()
+    if SERVE_PID in os.environ:
+        end_with_serve()
+        runs.record_process()
     file = JobFile.read(config)
     job, settings = file.parse(CATALOG[command].settings, name), file.parse(ServeSettings, name)
     store = store_of(file, name)
@@ -95,8 +97,8 @@ def _run(command: str, config: str, name: str) -> Result:
 
     result = _run_with_retries(command, job, settings)
 
-    notices = [*Notice.of_result(result), silence(job, store, settings.silence_hours)]
-    for notice in filter(None, notices):
+    quiet = if_the_store_answers(silence, store, job, settings.silence_hours)
+    for notice in filter(None, [*Notice.of_result(result), quiet]):
         _warn(notice.text)
         _warn(send(notice, settings.webhook, store))
     publish_summary(command, name, result)

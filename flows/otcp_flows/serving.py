@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from croniter import croniter
 from prefect import Flow
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
 from prefect.deployments.runner import RunnerDeployment
@@ -61,8 +62,11 @@ def _schedules(file: JobFile, name: str) -> Iterator[tuple[Flow[..., None], str]
 
 def _deployment(path: Path, file: JobFile, name: str, flow: Flow[..., Any], cron: str) -> RunnerDeployment:
     timezone = file.parse(ServeSettings, name).timezone
+    schedules = []
     try:
-        schedules = [] if cron == "off" else [Cron(cron, timezone=timezone)]
+        if cron != "off":
+            schedules.append(Cron(cron, timezone=timezone))
+            croniter(cron).get_next()  # Prefect accepts a schedule that never comes, such as 31 February.
     except ValueError:
         raise InputError(
             f"{cron!r} is not a schedule. Give five cron fields, such as '0 * * * *', or 'off'."

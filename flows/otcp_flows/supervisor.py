@@ -22,6 +22,7 @@ from otcp_flows.processes import SERVE_PID
 from otcp_flows.upkeep import Operator, Upkeep
 
 _UPKEEP_SECONDS = 15
+"""Or a second for each deployment if that is more, so that many models do not keep the server busy."""
 _RESTART_SECONDS = 5
 
 _log = logging.getLogger("prefect.otcp")
@@ -95,5 +96,5 @@ class _Supervisor:
                     upkeep.check(self._serving_since)
                 except Exception:  # Nothing else would notice that this thread had died.
                     _log.exception("The upkeep of %s failed.", upkeep.deployment.full_name)
-            time.sleep(_UPKEEP_SECONDS)
+            time.sleep(max(_UPKEEP_SECONDS, len(self._upkeep)))
             self._operator.check_job_file()

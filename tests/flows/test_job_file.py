@@ -13,6 +13,7 @@ from tests.jobs.serve.stream import Stream, days_table, write_job
     ("shared", "model", "message"),
     [
         ({}, {"monitor_cron": "hourly"}, "model m: 'hourly' is not a schedule"),
+        ({}, {"monitor_cron": "0 0 31 2 *"}, "is not a schedule"),
         ({}, {"inbox": "in"}, "--outbox is required"),
         ({}, {"labels": "outcomes"}, "--outbox is required"),
         ({}, {"webhok": "x"}, "no setting called 'webhok'"),

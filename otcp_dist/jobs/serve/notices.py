@@ -70,7 +70,7 @@ class Notice:
 def send(notice: Notice, webhook: SecretStr, store: Store) -> str | None:
     """Post a notice unless it has been posted. Return why it could not be, without giving the URL away."""
     key = notice.key
-    if not webhook or _if_the_store_answers(recall, store, f"sent/{key}", key):
+    if not webhook or if_the_store_answers(recall, store, f"sent/{key}", key):
         return None
     body = {
         "event": notice.event,
@@ -81,7 +81,7 @@ def send(notice: Notice, webhook: SecretStr, store: Store) -> str | None:
     }
     data = json.dumps(body).encode()
     # Kept first, since the run may be killed while the webhook is slow.
-    _if_the_store_answers(_keep, store, key, data)
+    if_the_store_answers(_keep, store, key, data)
     fault = _deliver(key, data, webhook, store)
     if fault:
         return f"The webhook did not take the {notice.event} notice: {fault}."
@@ -92,7 +92,7 @@ def send_unsent(webhook: SecretStr, store: Store) -> str | None:
     """Post the notices that earlier runs could not. Return why that failed, if it did."""
     if not webhook:
         return None
-    for key, data in _if_the_store_answers(_unsent, store) or []:
+    for key, data in if_the_store_answers(_unsent, store) or []:
         fault = _deliver(key, data, webhook, store)
         if fault:
             return f"The webhook still does not take an earlier notice: {fault}."
@@ -104,7 +104,7 @@ def _deliver(key: str, data: bytes, webhook: SecretStr, store: Store) -> str | N
         time.sleep(pause)
         fault = _post(webhook, data)
         if fault is None:
-            _if_the_store_answers(_mark_sent, store, key)
+            if_the_store_answers(_mark_sent, store, key)
             return None
     return fault
 
@@ -149,7 +149,7 @@ def _mark_sent(store: Store, key: str) -> None:
     delete_files(fs, [f"{folder}/{key}.json"])
 
 
-def _if_the_store_answers(action: Callable[..., Value], store: Store, *arguments: Any) -> Value | None:
+def if_the_store_answers(action: Callable[..., Value], store: Store, *arguments: Any) -> Value | None:
     """Return `action(store, *arguments)`, or None if the store fails or hangs."""
     try:
         # Unlike an executor's, this pool's thread is not waited for when the process exits.

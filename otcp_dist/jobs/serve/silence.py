@@ -15,7 +15,7 @@ _QUIET_WINDOWS = 2
 """Rows come at least once a window, but not on the hour: one window of silence is normal, and two are not."""
 
 
-def silence(job: Job, store: Store, hours: float | None) -> Notice | None:
+def silence(store: Store, job: Job, hours: float | None) -> Notice | None:
     """Return a notice if a scheduled job, which has just run, has had no work for too long.
 
     That is `hours`, or else as long as the job's windows explain.

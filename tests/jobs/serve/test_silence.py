@@ -25,7 +25,7 @@ def told(stream, monkeypatch):
         stream.run(command)
         settings = CATALOG[command].settings
         known = {key: value for key, value in stream.settings.items() if key in settings.model_fields}
-        notice = module.silence(settings.parse(known | changes), stream.store, hours)
+        notice = module.silence(stream.store, settings.parse(known | changes), hours)
         return notice and notice.text.partition(" since")[0]
 
     return told
