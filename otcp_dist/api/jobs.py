@@ -42,6 +42,11 @@ def monitor(data: Any, store: Location, **options: Any) -> Result:
     return _run("monitor", options, data=data, store=store)
 
 
+def history(store: Location, **options: Any) -> Result:
+    """Return the windows of a model's coverage history. `out=` also writes them to a file."""
+    return _run("history", options, store=store)
+
+
 def backtest(data: Any, **options: Any) -> Result:
     """Replay a table in time order under a recalibration policy."""
     return _run("backtest", options, data=data)

@@ -12,6 +12,8 @@ from otcp_dist.presentation import sections, text
 def finish(result: Mapping[str, Any], as_json: bool) -> None:
     if as_json:
         print(json.dumps(result, allow_nan=False))
+    elif "text" in result:  # It is for another program to read, and must stand alone.
+        print(result["text"], end="")
     else:
         _print_tables(result)
     if result.get("alarm") or result.get("refused"):

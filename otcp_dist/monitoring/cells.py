@@ -44,7 +44,7 @@ class Detail:
     """How many rows of a sample have a p-value in each of the controller's bins."""
     sampled: int
     moments: Floats
-    """(3, d): over `sampled` rows, the sums of the standardized errors, of their squares, and of the ranks."""
+    """(3, d): over `sampled` rows, the sums of the standardized errors, their squares and the ranks."""
 
     def __add__(self, other: Self) -> Self:
         return type(self)(

@@ -164,7 +164,8 @@ class Review:
         since, until = self.windows.in_words(episode.since), self.windows.in_words(episode.until)
         when = f"since {since}" if episode.until == self.standing.window else f"from {since} to {until}"
         if episode.overall:
-            return f"{self.version} covered {version_coverage_of(self.period):.1%} {when}, for a level of {level:g}"
+            covered = version_coverage_of(self.period)
+            return f"{self.version} covered {covered:.1%} {when}, for a level of {level:g}"
         names = episode.groups
         named = ", ".join(names[:_NAMED])
         if len(names) > _NAMED:

@@ -1,4 +1,4 @@
-"""A model's standing in Prometheus's text format. Prometheus keeps the history, so only the newest window is given."""
+"""A model's standing in Prometheus's text format. It keeps its own history, so it gets the newest window."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime

@@ -54,6 +54,14 @@ _ENTRIES = [
         ),
     ),
     Entry(
+        "history",
+        monitor.HistoryJob,
+        "otcp_dist.jobs.history:run",
+        "List the windows of the coverage history, or export them.",
+        ("otcp history --store store --out windows.parquet", "otcp history --store store --prometheus"),
+        arguments=(),
+    ),
+    Entry(
         "backtest",
         monitor.BacktestJob,
         "otcp_dist.jobs.policy.backtest:run",

@@ -24,7 +24,7 @@ from otcp_dist.store.versions import Store, version_name
 Value = TypeVar("Value")
 
 LISTED_WINDOWS = 10_000
-"""`monitor` lists at least this many of the newest windows, so that its time does not grow with the history."""
+"""`monitor` lists at least this many of the newest windows, so its time does not grow with the history."""
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ class History:
         return self.extent.start
 
     def _period(self, version: str) -> list[Cell]:
-        """Return the cells with true values that the verdict is about: the drift's, or the version's latest."""
+        """Return the cells with true values that the verdict is about: the drift's, or else the latest."""
         episode = self.standing.episodes.get(version)
         if episode:
             return [cell for cell in self.cells(range(episode.since, episode.until + 1)) if cell.rows]
@@ -201,7 +201,7 @@ def controller_level(store: Store, calibration: Calibration) -> float | None:
 
 
 def _controller_level(standing: Standing, version: str, subject: Subject) -> float | None:
-    """The controller's state carries over to later versions of the same level, but not back to earlier ones."""
+    """The controller carries over to later versions of the same level, but not back to earlier ones."""
     if standing.version is None or int(version[1:]) < int(standing.version[1:]):
         return None
     if standing.controller.target != subject.confidence:

@@ -14,14 +14,14 @@ from otcp_dist.conformal.base import Predictor
 from otcp_dist.errors import InputError
 from otcp_dist.jobs.monitor.feed import LEVEL, VERSION, Order, positions_of, reads_alike
 from otcp_dist.jobs.monitor.identity import Identities, numbered
-from otcp_dist.jobs.monitor.outcomes import outcomes
+from otcp_dist.jobs.monitor.outcomes import divided, outcomes
 from otcp_dist.jobs.monitor.spill import Spill, gathered, read_positions
 from otcp_dist.keys import Keys
 from otcp_dist.monitoring.tally import encode
 from otcp_dist.monitoring.windows import MAX_WINDOWS, Windows, too_many_windows
 from otcp_dist.store.calibration import Calibration
-from otcp_dist.store.record.spans import within
 from otcp_dist.store.record.rows import slots_of
+from otcp_dist.store.record.spans import within
 from otcp_dist.store.versions import Store, version_name
 from otcp_dist.tasks.layout import Layout
 from otcp_dist.tasks.rows import Rows
@@ -60,7 +60,7 @@ def calibrated_range(calibration: Calibration) -> tuple[int, int] | None:
 
 
 def outside_calibration(calibration: Calibration, rows: Rows[Any]) -> Bools:
-    """Rows are left out only if the version was told its time column. Otherwise they may be a held-out share."""
+    """A version that was not told its time column leaves out no row: they may be a held-out share."""
     span = calibrated_range(calibration)
     if span is None or rows.time is None or calibration.layout.time is None:
         return np.ones(len(rows), bool)
@@ -109,11 +109,11 @@ class Assessor:
     """Versions that scores may name though they are gone."""
     asked_versions: frozenset[str] = frozenset()
     again: Sequence[Spill] | None = None
-    """In a second pass: the rows to assess, each with the version and level that turned out to have served it."""
+    """In a second pass: the rows to assess, each with the version and level that did serve it."""
 
     def __call__(self, part: Any) -> Assessed:
         result = Assessed()
-        for table in gathered(self._tables(part, result)):
+        for constants, table in gathered(self._entries(part, result)):
             window = table["window"].to_numpy()
             distinct, codes = encode(window)
             if len(distinct) > MAX_WINDOWS:
@@ -122,19 +122,22 @@ class Assessor:
             # Several windows in time order can be read back as they lie. One alone may have to be shared out.
             in_order = len(distinct) > 1 and (window[1:] >= window[:-1]).all()
             write = Spill.write if in_order else Spill.write_in_order
-            result.spills.append(write(table, slots_of(window, table["key"].to_numpy()), self.scratch))
+            spill = write(table, slots_of(window, table["key"].to_numpy()), self.scratch)
+            result.spills.append(replace(spill, constants=dict(constants)))
         return result
 
-    def _tables(self, part: Any, result: Assessed) -> Iterator[pa.Table]:
+    def _entries(self, part: Any, result: Assessed) -> Iterator[tuple[Any, pa.Table]]:
+        """Yield each batch's entries: the columns that have a single value, and the others."""
         for batch in self.read(part):
             result.counts.update(invalid=batch.skipped, known=int(batch.known.sum()))
             if not len(batch):
                 continue
             for rows, serving in self.servings(batch):
-                table = self._assess(rows, serving, result.counts)
-                if table is not None:
+                columns = self._assess(rows, serving, result.counts)
+                if columns:
                     result.versions.add(serving[0])
-                    yield table
+                    constants, table = divided(columns)
+                    yield tuple(constants.items()), table
 
     def servings(self, rows: Rows[Any]) -> Iterable[tuple[Rows[Any], Serving]]:
         """Divide a batch by the version and level that served each row."""
@@ -144,8 +147,8 @@ class Assessor:
             return [(rows, self.serving)]
         versions, levels = Keys.of(rows.extra[VERSION]), rows.extra[LEVEL].cast(pa.float64())
         numbers = np.array([int(version_name(name)[1:]) for name in versions.names])
-        divided = _divided(rows, numbers[versions.codes], levels.to_numpy(zero_copy_only=False))
-        return [(own, self._as_scored(serving)) for own, serving in divided]
+        served = _by_serving(rows, numbers[versions.codes], levels.to_numpy(zero_copy_only=False))
+        return [(own, self._as_scored(serving)) for own, serving in served]
 
     def _as_scored(self, serving: Serving) -> Serving:
         if serving[0] in self.pruned:
@@ -165,50 +168,40 @@ class Assessor:
         rows, wanted = rows.take(mine), wanted.take(theirs)
         if wanted["step_values"].null_count < len(wanted):
             rows = _with_recorded_steps(rows, wanted["step_values"].to_pylist(), self.layout)
-        divided = _divided(rows, wanted["version"].to_numpy(), wanted["level"].to_numpy())
+        served = _by_serving(rows, wanted["version"].to_numpy(), wanted["level"].to_numpy())
         # Versions with other columns have a second pass of their own.
-        return [(own, serving) for own, serving in divided if serving[0] in self.asked_versions]
+        return [(own, serving) for own, serving in served if serving[0] in self.asked_versions]
 
     def _can_assess(self, version: str) -> bool:
         return reads_alike(self.versions[version].layout, self.versions[self.serving[0]].layout)
 
-    def _assess(self, rows: Rows[Any], serving: Serving, counts: Counter[str]) -> pa.Table | None:
-        calibration, order = self.versions[serving[0]], self.order(rows.position)
-        unseen = self.may_count(calibration, rows)
+    def _assess(self, rows: Rows[Any], serving: Serving, counts: Counter[str]) -> dict[str, Any]:
+        calibration = self.versions[serving[0]]
+        columns = {"order": self.order(rows.position), "unseen": self.may_count(calibration, rows)}
         if self.places:
-            kept, windows, copies = self.places(positions_of(order))
+            kept, windows, columns["copy"] = self.places(positions_of(columns["order"]))
         else:
-            windows, copies = self.windows.index(rows.clock), np.zeros(len(rows), np.uint32)
-            sealed = within(self.sealed, rows.clock)
-            # A row that its version was calibrated on may be in the record, under an earlier version.
-            kept = ~sealed & (unseen | (windows >= self.recorded.start) & (windows < self.recorded.stop))
+            windows, sealed = self.windows.index(rows.clock), within(self.sealed, rows.clock)
+            # A row that this version was calibrated on may be in the record, under an earlier version.
+            in_record = (windows >= self.recorded.start) & (windows < self.recorded.stop)
+            kept = ~sealed & (columns["unseen"] | in_record)
             counts.update(calibrated=int((rows.known & ~kept & ~sealed).sum()), kept=int(sealed.sum()))
         if not kept.any():
-            return None
+            return {}
         if not kept.all():
-            rows, order, unseen, windows, copies = (
-                rows.take(kept),
-                order[kept],
-                unseen[kept],
-                windows[kept],
-                copies[kept],
-            )
-        identities = Identities.of(rows, self.layout, order)
-        columns = outcomes(calibration, self.versions.served(*serving), rows, identities, windows)
-        return pa.table(
-            columns
-            | {
-                "copy": copies,
-                "scored": np.full(len(rows), VERSION in self.layout.extra),
-                "by_id": identities.by_id,
-                "order": order,
-                "unseen": unseen,
-                "again": np.full(len(rows), self.again is not None),
-            }
-        )
+            rows, windows = rows.take(kept), windows[kept]
+            columns = {name: column[kept] for name, column in columns.items()}
+        identities = Identities.of(rows, self.layout, columns["order"])
+        found = outcomes(calibration, self.versions.served(*serving), rows, identities, windows)
+        kind = {
+            "scored": VERSION in self.layout.extra,
+            "by_id": bool(self.layout.id),
+            "again": bool(self.again),
+        }
+        return {"copy": 0} | columns | found | kind
 
 
-def _divided(rows: Rows[Any], versions: Ints, levels: Any) -> list[tuple[Rows[Any], Serving]]:
+def _by_serving(rows: Rows[Any], versions: Ints, levels: Any) -> list[tuple[Rows[Any], Serving]]:
     if not len(rows):
         return []
     numbers = numbered(versions, levels.view(np.int64))

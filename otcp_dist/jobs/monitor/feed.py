@@ -1,4 +1,4 @@
-"""A table on its way into the record: how to read it, who served its rows, and how new each of its files is."""
+"""A table on its way into the record: how to read it, and how new each of its files is."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -60,7 +60,9 @@ class Identities(Columnar):
             key = with_predictions
         else:
             key = content  # Ready scores have nothing but their true values.
-        return cls(key, np.full(len(rows), bool(layout.id)), content.astype(np.uint32), rows.known, order)
+        # A pending row has errors of zero, and so may one whose true values have come.
+        content = content.astype(np.uint32) ^ rows.known
+        return cls(key, np.full(len(rows), bool(layout.id)), content, rows.known, order)
 
     @classmethod
     def of_table(cls, table: pa.Table) -> Self:

@@ -1,6 +1,6 @@
 """Joining true values that arrive late to the output of `score`, on the workers.
 
-Only keys, positions and true values are moved. The scores stay where they are, and gain columns as they are read.
+Only keys, positions and true values are moved. The scores gain columns as they are read.
 """
 
 from collections import Counter
@@ -113,7 +113,7 @@ class _Side:
 def join_labels(
     scores: Table, labels: Table, layout: Layout, job: ColumnSettings, scratch: str, pool: Pool
 ) -> Labelled:
-    """Give each scored row the latest true values of its id, or of its id and time if the labels have times."""
+    """Give each scored row the latest true values of its id, and of its time if the labels have times."""
     truths = layout.task.find_truths(layout, labels.columns, job)
     if not truths or not layout.predictions:
         raise InputError(

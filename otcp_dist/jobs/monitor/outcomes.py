@@ -1,5 +1,6 @@
 """What the record keeps of each row: who served it, whether it was covered, and how wide its region was."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,37 +9,48 @@ import pyarrow as pa
 from otcp_dist.arrays import Array, Bools, Ints
 from otcp_dist.conformal.base import Assessment, Predictor
 from otcp_dist.jobs.monitor.identity import Identities, has_repeats, numbered
-from otcp_dist.jobs.monitor.totals import P_VALUE_ROWS, cells_of_table, drawn, error_rows
+from otcp_dist.jobs.monitor.totals import P_VALUE_ROWS, cells_of_table, drawn, error_rows, with_columns
 from otcp_dist.monitoring.cells import Cell
 from otcp_dist.monitoring.controller import p_value_bins
 from otcp_dist.monitoring.diagnosis import standardize
 from otcp_dist.monitoring.tally import encode
 from otcp_dist.store.calibration import Calibration
 from otcp_dist.store.record.subjects import subject_of, watched_groups
-from otcp_dist.store.schema.history import NOT_SAMPLED
+from otcp_dist.store.schema.history import NOT_SAMPLED, ROWS
 from otcp_dist.tasks.rows import Rows
+
+ENTRIES = pa.schema(
+    [
+        *ROWS,
+        ("by_id", pa.bool_()),
+        ("order", pa.int64()),
+        ("unseen", pa.bool_()),  # Whether the row is a fair test of the version that assessed it.
+        ("again", pa.bool_()),  # Whether that was in a second pass.
+    ]
+)
+"""An entry is one delivery of a row, on its way to be merged with any others."""
 
 
 def outcomes(
     calibration: Calibration, served: Predictor[Any], rows: Rows[Any], identities: Identities, windows: Ints
 ) -> dict[str, Any]:
-    """Return the record's columns for some rows. `served` is the version's predictor at the level served."""
-    predictor, count = calibration.predictor, len(rows)
-    delivered = served.assess(rows.cases)
+    """Return the record's columns for some rows. One that is the same in all of them is a single value.
+
+    `served` is the version's predictor at the level that was served.
+    """
+    predictor, delivered = calibration.predictor, served.assess(rows.cases)
     columns: dict[str, Any] = {
         "window": windows,
         "key": identities.key,
         "content": identities.content,
-        "version": np.full(count, int(str(calibration.version)[1:]), np.int32),
-        "level": np.full(count, served.confidence),
+        "version": int(str(calibration.version)[1:]),
+        "level": served.confidence,
         "known": rows.known,
         "width": delivered.width.astype(np.float32),
     }
-    columns |= _steps(delivered, count)
-    columns |= _samples(calibration, rows, identities, windows)
+    columns |= _steps(delivered) | _samples(calibration, rows, identities, windows)
     if not rows.known.any():
-        none = np.zeros(count, np.float32)
-        return columns | {"covered": none, "member": none, "group": np.zeros(count, np.int16)}
+        return columns | {"covered": 0, "member": 0, "group": 0}
     own = delivered if served.confidence == predictor.confidence else predictor.assess(rows.cases)
     return columns | {
         "covered": _where_known(delivered.covered, rows.known),
@@ -47,40 +59,53 @@ def outcomes(
     }
 
 
+def divided(columns: Mapping[str, Any]) -> tuple[dict[str, pa.Scalar], pa.Table]:
+    """Return the single values among the columns of some entries, and a table of the others."""
+    arrays = {name: each for name, each in columns.items() if isinstance(each, np.ndarray | pa.Array)}
+    constants = {
+        name: pa.scalar(columns[name], ENTRIES.field(name).type) for name in columns if name not in arrays
+    }
+    return constants, pa.table(arrays)
+
+
+def in_full(table: pa.Table) -> pa.Table:
+    """Give each column the record's type. Until then, outcomes that are yes or no take one bit."""
+    return table.cast(pa.schema(ENTRIES.field(name).with_nullable(True) for name in table.column_names))
+
+
 def cells_of(calibration: Calibration, rows: Rows[Any], level: float, window: int) -> Cell:
     """Return the totals that the record would have, if a version served these rows in one window."""
     identities = Identities.of(rows, calibration.layout, rows.position)
     served = calibration.at(level).predictor
     columns = outcomes(calibration, served, rows, identities, np.full(len(rows), window))
-    table = pa.table(columns | {"copy": identities.copies()})
-    _, [cell] = cells_of_table(table, {str(calibration.version): subject_of(calibration)})
+    constants, table = divided(columns | {"copy": identities.copies()})
+    table = with_columns(table, **{name: pa.repeat(value, len(rows)) for name, value in constants.items()})
+    _, [cell] = cells_of_table(in_full(table), {str(calibration.version): subject_of(calibration)})
     return cell
 
 
 def _where_known(outcome: Array, known: Bools) -> Array:
-    values = outcome.astype(np.float32)
-    values[~known] = 0
-    return values
+    return outcome & known if outcome.dtype == bool else np.where(known, outcome, 0).astype(np.float32)
 
 
-def _watched_places(predictor: Predictor[Any], groups: Ints) -> Ints:
+def _watched_places(predictor: Predictor[Any], groups: Ints) -> Ints | int:
     """Return each row's place among the groups that have an alarm. The others share the next place."""
     watched = watched_groups(predictor)
     if not len(watched):
-        return np.zeros(len(groups), np.int16)
+        return 0
     places = np.full(len(predictor.groups.names), len(watched), np.int16)
     places[watched] = np.arange(len(watched))
     return places[groups]
 
 
-def _steps(assessment: Assessment[Any], count: int) -> dict[str, Any]:
+def _steps(assessment: Assessment[Any]) -> dict[str, Any]:
     if not assessment.steps.any():
-        none = np.zeros(count, np.int16)
-        return {"steps": none, "steps_covered": none, "step_values": pa.nulls(count, pa.binary())}
+        return {"steps": 0, "steps_covered": 0, "step_values": None}
+    started = assessment.steps > 0
     return {
         "steps": assessment.steps.astype(np.int16),
         "steps_covered": assessment.steps_covered.astype(np.int16),
-        "step_values": as_binary(assessment.cases.step_values, assessment.steps > 0),
+        "step_values": _packed(assessment.cases.step_values[started].astype("<f8"), started),
     }
 
 
@@ -110,7 +135,7 @@ def _samples(
         rows.known & drawn(identities.content, codes, window_rows, error_rows(len(predictor.names))) | tied
     )
     if not chosen.any():
-        return {"p_value_bin": bins, "errors": pa.nulls(len(rows), pa.binary())}
+        return {"p_value_bin": bins, "errors": None}
     cases = rows.cases.take(chosen)
     errors = standardize(task.signed_errors(cases), calibration.details.profile)
     if not task.errors_are_bounded:
@@ -118,12 +143,8 @@ def _samples(
     return {"p_value_bin": bins, "errors": _packed(errors.astype("<f2"), chosen)}
 
 
-def as_binary(matrix: Array, present: Bools) -> pa.Array:
-    """Return each row of a matrix as its bytes, or null where it is not `present`."""
-    return _packed(matrix[present].astype("<f8"), present)
-
-
 def _packed(present_rows: Array, present: Bools) -> pa.Array:
+    """Return the bytes of each row of a matrix, with a null for each row that is not `present` in it."""
     row_bytes = present_rows.shape[1] * present_rows.itemsize
     offsets = np.zeros(len(present) + 1, np.int32)
     np.cumsum(present, out=offsets[1:])

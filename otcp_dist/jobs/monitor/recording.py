@@ -12,6 +12,7 @@ import numpy as np
 from otcp_dist.arrays import Bools, Ints
 from otcp_dist.errors import InputError
 from otcp_dist.jobs.monitor.assessing import YEAR, Assessed, Assessor, Versions, outside_calibration
+from otcp_dist.jobs.monitor.choice import Rules
 from otcp_dist.jobs.monitor.feed import Feed, Order, reads_alike
 from otcp_dist.jobs.monitor.merge import Merged, Merger, Share
 from otcp_dist.jobs.monitor.places import find_places
@@ -37,7 +38,7 @@ class Change:
 
     windows: Windows
     feeds: Sequence[tuple[Feed, Calibration]]
-    """Each table, with the version that reads it, and that is taken to have served it unless it says who did."""
+    """Each table, with the version that reads it. That is taken to have served it, unless it is scores."""
     level: float | None = None
     """The level that is taken to have been served, if not the version's own."""
     may_count: Callable[[Calibration, Rows[Any]], Bools] = outside_calibration
@@ -183,10 +184,12 @@ class _Recording:
         return Merger(
             self.run.folder,
             history.subjects(tail.cells) | subjects,
-            frozenset(self.unusable),
-            numbered_copies=not self.change.windows.by_time,
-            keeps_scored=not self.change.replaces,
-            forgets_servings=self.change.forgets_servings,
+            Rules(
+                frozenset(self.unusable),
+                numbered_copies=not self.change.windows.by_time,
+                keeps_scored=not self.change.replaces,
+                forgets_servings=self.change.forgets_servings,
+            ),
         )
 
     def _assess_again(self, asking: Sequence[Merged]) -> None:
@@ -238,7 +241,7 @@ class _Recording:
         for cell in tail.cells:
             if cell.sealed and cell.window not in restated:
                 # Format 1 knew only how many rows were pending. They are the ones that now come.
-                cell = replace(cell, pending=max(0, cell.pending - added[cell.window]))  # noqa: PLW2901
+                cell = replace(cell, pending=max(0, cell.pending - added[cell.window]))
                 if cell.rows or cell.pending:
                     cells.append(cell)
             elif not cell.sealed and cell.window not in opened:

@@ -1,9 +1,10 @@
 """Rows that one stage of workers hands to the next, through the store, so that none holds them all."""
 
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,9 @@ import pyarrow as pa
 from otcp_dist.arrays import Ints
 from otcp_dist.files import open_location, reaching
 
-TASK_ROWS = 1 << 21
+Kind = TypeVar("Kind")
+
+TASK_ROWS = 1 << 20
 """A task takes in about this many rows, which needs a few hundred MB."""
 _SPILL_BYTES = 1 << 26
 _BLOCK_ROWS = 1 << 13
@@ -32,13 +35,15 @@ class Spill:
     lowest: Ints
     highest: Ints
     """The least and the greatest slot in each block."""
+    constants: Mapping[str, pa.Scalar] = field(default_factory=dict)
+    """Further columns, which are the same in every row."""
 
     @classmethod
     def write(cls, table: pa.Table, slots: Ints, scratch: str) -> Self:
-        """Keep rows, of which there must be some. The better `slots` are in order, the less a reader fetches."""
-        starts = np.arange(0, len(table), _BLOCK_ROWS)
-        [whole] = table.combine_chunks().to_batches()
-        blocks = [whole.slice(start, _BLOCK_ROWS).serialize() for start in starts.tolist()]
+        """Keep one row or more. The better `slots` are in order, the less a reader fetches."""
+        batches = table.to_batches(_BLOCK_ROWS)
+        starts = np.cumsum([0, *map(len, batches)])[:-1]
+        blocks = [batch.serialize() for batch in batches]
         offsets = np.cumsum([0, *map(len, blocks)])
         place = b"".join(blocks) if offsets[-1] <= _HELD_BYTES else _write_blocks(blocks, scratch)
         lowest, highest = np.minimum.reduceat(slots, starts), np.maximum.reduceat(slots, starts)
@@ -51,7 +56,7 @@ class Spill:
         order = np.argsort(offsets.astype(np.uint16) if offsets.max() < 1 << 16 else offsets, kind="stable")
         return cls.write(table.take(order), slots[order], scratch)
 
-    def _read(self) -> list[pa.RecordBatch]:
+    def read(self) -> pa.Table:
         start, stop = int(self.offsets[0]), int(self.offsets[-1])
         if isinstance(self.place, bytes):
             data = self.place[start:stop]
@@ -60,7 +65,10 @@ class Spill:
             with reaching(self.place):
                 data = fs.cat_file(path, start=start, end=stop)
         messages = pa.ipc.MessageReader.open_stream(pa.py_buffer(data))
-        return [pa.ipc.read_record_batch(message, self.schema) for message in messages]
+        table = pa.Table.from_batches([pa.ipc.read_record_batch(each, self.schema) for each in messages])
+        for name, value in self.constants.items():
+            table = table.append_column(name, pa.repeat(value, len(table)))
+        return table
 
 
 def narrowed(spills: Iterable[Spill], low: int, high: int) -> list[Spill]:
@@ -78,8 +86,8 @@ def narrowed(spills: Iterable[Spill], low: int, high: int) -> list[Spill]:
 
 
 def read_spills(spills: Sequence[Spill]) -> pa.Table:
-    """Return all the rows in the blocks of one or more spills. The caller drops those that it did not ask for."""
-    tables = [pa.Table.from_batches(spill._read()) for spill in spills]
+    """Return all the rows in one or more spills' blocks. The caller drops those that it did not ask for."""
+    tables = [spill.read() for spill in spills]
     return pa.concat_tables(tables, promote_options="permissive").combine_chunks()
 
 
@@ -94,18 +102,23 @@ def read_positions(spills: Sequence[Spill], low: int, high: int) -> pa.Table | N
     return table.take(inside[np.argsort(position[inside], kind="stable")]) if len(inside) else None
 
 
-def gathered(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Join batches into tables of a size to spill. None of those is empty."""
-    held: list[pa.Table] = []
+def gathered(batches: Iterable[tuple[Kind, pa.Table]]) -> Iterator[tuple[Kind, pa.Table]]:
+    """Join batches of the same kind into tables of a size to spill. None of those is empty."""
+    held: dict[Kind, list[pa.Table]] = {}
     size = 0
-    for table in filter(len, tables):
-        held.append(table)
-        size += table.nbytes
+    for kind, table in batches:
         if size >= _SPILL_BYTES:
-            yield pa.concat_tables(held, promote_options="permissive")
-            held, size = [], 0
-    if held:
-        yield pa.concat_tables(held, promote_options="permissive")
+            yield from _joined(held)
+            held, size = {}, 0
+        if len(table):
+            held.setdefault(kind, []).append(table)
+            size += table.nbytes
+    yield from _joined(held)
+
+
+def _joined(held: Mapping[Kind, list[pa.Table]]) -> Iterator[tuple[Kind, pa.Table]]:
+    for kind, tables in held.items():
+        yield kind, pa.concat_tables(tables, promote_options="permissive")
 
 
 def key_slots(keys: Ints) -> Ints:
@@ -114,15 +127,14 @@ def key_slots(keys: Ints) -> Ints:
 
 
 def spill_by_key(tables: Iterable[pa.Table], scratch: str) -> list[Spill]:
-    return [
-        Spill.write_in_order(each, key_slots(each["key"].to_numpy()), scratch) for each in gathered(tables)
-    ]
+    joined = gathered((None, table) for table in tables)
+    return [Spill.write_in_order(each, key_slots(each["key"].to_numpy()), scratch) for _, each in joined]
 
 
 def key_ranges(rows: int) -> list[tuple[int, int]]:
     """Cut the slots of `key_slots` into ranges that one task each can hold."""
     edges = np.linspace(0, 1 << 16, -(-rows // TASK_ROWS) + 1).astype(int).tolist()
-    return list(zip(edges, edges[1:], strict=False))
+    return list(pairwise(edges))
 
 
 def read_keys(spills: Sequence[Spill], low: int, high: int) -> pa.Table:

@@ -1,6 +1,7 @@
 """Adds up the record's rows into cells: one for each window, version and level."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -103,7 +104,7 @@ def _errors_by_code(errors: pa.ChunkedArray, codes: Ints, size: int) -> list[lis
     present = present[np.argsort(codes[present], kind="stable")]
     edges = np.searchsorted(codes[present], np.arange(size + 1)).tolist()
     packed = errors.take(present).to_pylist()
-    return [packed[start:stop] for start, stop in zip(edges, edges[1:], strict=False)]
+    return [packed[start:stop] for start, stop in pairwise(edges)]
 
 
 def _moments(packed: list[bytes], subject: Subject) -> tuple[int, Floats]:

@@ -57,7 +57,7 @@ def _score(job: ArrivalsJob, file: File, version: str, store: Store, session: Se
         ScoreJob.of(job, data=file.url, out=out, version=version, follow_controller=follow, id=key), session
     )
     summary = {"file": file.name} | {name: result[name] for name in ("rows", "pending", "confidence", "out")}
-    # Before the receipt: a run that is killed between the two records the same rows again, which adds nothing.
+    # Before the receipt: after a kill between the two, the same rows come again, and add nothing.
     _record_served(job, file, result["out"], Calibration.load(store, version), store, session)
     fs, path = open_location(store.location("arrivals", _receipt(job, file)))
     with reaching(store.url):
@@ -68,7 +68,7 @@ def _score(job: ArrivalsJob, file: File, version: str, store: Store, session: Se
 def _record_served(
     job: ArrivalsJob, file: File, out: str, calibration: Calibration, store: Store, session: Session
 ) -> None:
-    """Record the scored rows as pending, with the version and level that their true values will be held to."""
+    """Record the scored rows as pending, with the version and level that served them."""
     windows, layout, feeds = chosen_windows(store, job), calibration.layout, []
     parts = list_files(out, allow_empty=True)
     if parts and windows.by_time:

@@ -1,4 +1,4 @@
-"""The files that bring a model's true values, and which windows each has rows in. Each is read for this once."""
+"""The files that bring a model's true values, and the windows of each. A file is read for these once."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -99,7 +99,7 @@ def feed_of(job: WatchJob, alike: Sequence[Delivery], pool: Pool, **options: Any
 
 
 def reader_of(store: Store, alike: Sequence[Delivery]) -> Calibration:
-    """Return a version that can read some joined scores: the last that scored any, unless it has been pruned."""
+    """Return the last version that scored any of these joined scores, or if it is pruned the current."""
     versions = [each.joined.version for each in alike if each.joined]
     try:
         return Calibration.load(store, max(versions, key=lambda name: int(name[1:])))

@@ -1,4 +1,4 @@
-"""A model's rows as the scheduled jobs see them: each once, with its latest true values, late ones included."""
+"""A model's rows as the scheduled jobs see them: each once, with its latest true values."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -85,7 +85,7 @@ class Recent:
 
     @cached_property
     def counts(self) -> dict[int, tuple[int, int]]:
-        """That model's rows with true values in each window, and their digest. Overlapping files count twice."""
+        """That model's rows with true values by window, and their digest. An overlap counts twice."""
         return {
             count.window: (count.rows, count.digest) for count in self._totals if count.model == self.model
         }
@@ -103,7 +103,7 @@ class Recent:
         return Source.of_table(feed_of(self.job, lately, pool).table, self.job, pool).layout
 
     def source(self, pool: Pool, windows: range, layout: Layout | None = None) -> Source | None:
-        """Read some windows' rows into memory, with a stored layout or else the job's own. None if there is none."""
+        """Read some windows' rows, if there are any, into memory. The layout is by default the job's own."""
         layout = layout or self.layout(pool)
         total = sum(rows for window, (rows, _) in self.counts.items() if window in windows)
         most = min(_MOST_ROWS, _MOST_NUMBERS // (len(layout.names) + len(layout.features)))
@@ -181,7 +181,7 @@ class Recent:
 
     @cached_property
     def _totals(self) -> list[Count]:
-        """All files' counts of rows with true values, in the order of their windows. A copy of a file adds nothing."""
+        """All files' counts of rows with true values, by window. A copy of a file adds nothing."""
         totals: dict[tuple[int, str], Count] = {}
         for count in {count for each in self.deliveries for count in each.counts if count.rows}:
             key = (count.window, count.model or "")
@@ -216,7 +216,7 @@ def _holding(deliveries: Sequence[Delivery], windows: range) -> list[Delivery]:
 
 
 def _ages(deliveries: Sequence[Delivery], counted: Mapping[str, Delivered]) -> dict[str, tuple[float, ...]]:
-    """Order files by the run that first counted them as they are, and within a run by when they were written."""
+    """Order files by the run that counted them, and within a run by when they were written."""
     ages: dict[str, tuple[float, ...]] = {}
     for each in deliveries:
         was = counted.get(each.name)

@@ -17,7 +17,7 @@ _NO_BEARING = {*ReadingSettings.model_fields, "id", "time", "max_iterations"} - 
 
 
 def recipe_of(job: WatchJob, model_fingerprint: str | None) -> str:
-    """Return a digest of the settings that are not at their defaults, which a new setting therefore is not in."""
+    """Return a digest of the settings that are not at their defaults. A new setting does not change it."""
     return _PREFIX + key_of(_chosen(job), model_fingerprint)
 
 

@@ -36,7 +36,7 @@ class Difference:
 def difference(
     counted: Mapping[str, Delivered], deliveries: Sequence[Delivery], stray: set[int], horizons: Horizons
 ) -> Difference:
-    """Compare the files with those that were counted. Rows in `stray` windows wait until they are believed."""
+    """Compare the files with those that were counted. `stray` windows wait until they are believed."""
     arrival = 1 + max((each.arrival for each in counted.values()), default=0)
     listed, changed, restated = {}, [], set[int]()
     for delivery in deliveries:

@@ -152,7 +152,7 @@ class Head:
         if len(journal) != number or not journal.append_at(number, codec.encode(self, "head")):
             return False
         if len(journal) > number + _HEADS_KEPT:
-            # This run stood still for so long that its number may have been used, and cleared away, meanwhile.
+            # This run stood still for so long that its number may have been used and cleared away.
             raise OtcpError(f"Too many runs wrote to {journal.url} at once. Run the job again.")
         journal.forget_before(number - _HEADS_KEPT)
         return True

@@ -1,4 +1,4 @@
-"""Pages of totals, each with a checkpoint, so that a run replays the alarms from where it changed something."""
+"""Pages of totals, each with a checkpoint, so that a run replays the alarms only from its first change."""
 
 import io
 import json
@@ -6,7 +6,7 @@ import zipfile
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -107,7 +107,7 @@ def _paged(cells: Sequence[Cell]) -> Iterator[list[Cell]]:
     windows = [list(own) for _, own in groupby(ordered, key=lambda cell: cell.window)]
     last_start = 0 if len(windows) <= _LAST_PAGE_MOST else len(windows) - _LAST_PAGE_WINDOWS
     edges = [*range(0, last_start, _PAGE_WINDOWS), last_start, len(windows)]
-    for start, stop in zip(edges, edges[1:], strict=False):
+    for start, stop in pairwise(edges):
         if start < stop:
             yield [cell for window in windows[start:stop] for cell in window]
 

@@ -15,7 +15,7 @@ from otcp_dist.store.versions import Store
 
 
 def prune_history(store: Store, before: float, dry_run: bool = False) -> int:
-    """Drop the rows of the windows that ended by a time, in seconds since 1970. Return how many there were."""
+    """Drop the rows of the windows that ended by a time, in seconds since 1970, and return how many."""
     if not dry_run:
         upgrade_record(store)
     rows = 0

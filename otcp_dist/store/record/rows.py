@@ -23,7 +23,14 @@ def slots_of(windows: Ints, keys: Ints) -> Ints:
 def write_part(folder: Folder, rows: pa.Table, low: int, high: int) -> Part:
     # Hashes neither repeat nor compress, and it would take most of the time to find that out.
     compression = {name: "none" if name in _HASHES else "lz4" for name in ROWS.names}
-    data = to_parquet(rows.select(ROWS.names).cast(ROWS), {}, compression=compression, use_dictionary=False)
+    data = to_parquet(
+        rows.select(ROWS.names).cast(ROWS),
+        {},
+        compression=compression,
+        use_dictionary=False,
+        write_batch_size=1 << 16,
+        max_rows_per_page=1 << 17,
+    )
     return Part(folder.write("rows.parquet", data), low, high)
 
 

@@ -14,7 +14,7 @@ from otcp_dist.store.record.pages import read_parts
 from otcp_dist.store.versions import Store
 
 _ABANDONED_AFTER = 86_400
-"""Seconds after which a run is taken to have been killed. Nobody waits for it: only its files are left until then."""
+"""Seconds after which a run is taken to have been killed, and its files go. No other run waits for it."""
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Run:
     replaced: set[str] = field(default_factory=set)
 
     def commit(self, head: Head, number: int, before: set[str], after: set[str]) -> bool:
-        """Replace head `number`, unless another run has. The files `after` take the place of those `before`."""
+        """Add a head, unless another run has. The files `after` take the place of those `before`."""
         if self.folder.run not in _names(self.folder, "runs"):
             raise OtcpError(
                 f"The run took over a day, and {self.folder.url} has dropped its files. Run it on less."
@@ -38,7 +38,7 @@ class Run:
 
 @contextmanager
 def writing(store: Store) -> Iterator[Run]:
-    """Begin a run. When it ends, whatever it wrote and did not commit is deleted, and so is what it replaced."""
+    """Begin a run. At its end, what it wrote but did not commit is deleted, and so is what it replaced."""
     folder = Folder(store.location("record"), f"{int(time.time())}_{uuid.uuid4().hex[:12]}")
     run, marker = Run(store, folder), f"runs/{folder.run}"
     folder.replace(marker, b"")

@@ -18,24 +18,25 @@ from otcp_dist.store.schema import Field, Record
 
 NOT_SAMPLED = 255
 
+# The third element says whether a column may hold nulls.
 ROWS = pa.schema(
     [
-        ("window", pa.int64()),
-        ("key", pa.uint64()),  # A hash of the row's identity.
-        ("copy", pa.uint32()),  # Tells apart rows without an id that share a key.
-        ("content", pa.uint32()),  # A hash of its predictions and true values.
-        ("version", pa.int32()),
-        ("level", pa.float64()),
-        ("scored", pa.bool_()),  # Whether `score` named that version and level, or they were assumed.
-        ("known", pa.bool_()),
-        ("group", pa.int16()),  # Its place among the subject's groups; one past them for any other.
-        ("covered", pa.float32()),
-        ("member", pa.float32()),
-        ("width", pa.float32()),
-        ("steps", pa.int16()),
-        ("steps_covered", pa.int16()),
+        ("window", pa.int64(), False),
+        ("key", pa.uint64(), False),  # A hash of the row's identity.
+        ("copy", pa.uint32(), False),  # Tells apart rows without an id that share a key.
+        ("content", pa.uint32(), False),  # A hash of its predictions and true values.
+        ("version", pa.int32(), False),
+        ("level", pa.float64(), False),
+        ("scored", pa.bool_(), False),  # Whether `score` named that version and level, or they were assumed.
+        ("known", pa.bool_(), False),
+        ("group", pa.int16(), False),  # Its place among the subject's groups; one past them for any other.
+        ("covered", pa.float32(), False),
+        ("member", pa.float32(), False),
+        ("width", pa.float32(), False),
+        ("steps", pa.int16(), False),
+        ("steps_covered", pa.int16(), False),
         ("step_values", pa.binary()),  # A forecast's true values so far, as float64.
-        ("p_value_bin", pa.uint8()),  # NOT_SAMPLED, but in a sample of the window.
+        ("p_value_bin", pa.uint8(), False),  # NOT_SAMPLED, but in a sample of the window.
         ("errors", pa.binary()),  # In a smaller sample: the standardized errors and any ranks, as float16.
     ]
 )

@@ -1,4 +1,4 @@
-"""The receipt that `arrivals` leaves for each file that it has scored. Its name alone says that the file is done."""
+"""The receipt that `arrivals` leaves for each file that it has scored. Only its name is ever read."""
 
 from otcp_dist.store.schema import Record
 
