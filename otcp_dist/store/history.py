@@ -156,13 +156,12 @@ class History:
         return replace(self.index, pages=(*pages[: tail.page], *new), standing=standing)
 
     def commit(
-        self, run: Run, index: Index, parts: tuple[Sequence[Part], Sequence[Part]], **head: Any
+        self, run: Run, head: Head, index: Index, before: Iterable[Part], after: Iterable[Part]
     ) -> bool:
-        """Replace the index, unless another run has committed. `parts` are the tail's, before and after."""
-        histories = self.head.histories | {self.windows.name: index}
-        before, after = ({part.name for part in each} for each in parts)
-        changed = replace(self.head, histories=histories, **head)
-        return run.commit(changed, self.number, before | self.index.files(), after | index.files())
+        """Replace the index, and some parts by others, unless another run has committed."""
+        head = replace(head, histories=head.histories | {self.windows.name: index})
+        old = self.index.files() | {part.name for part in before}
+        return run.commit(head, self.number, old, index.files() | {part.name for part in after})
 
 
 def upgrade_record(store: Store) -> None:

@@ -5,6 +5,7 @@ from playwright.sync_api import sync_playwright
 
 import otcp_dist
 from otcp_dist import InputError
+from otcp_dist.report.chart import coverage_chart
 from otcp_dist.report.page import render
 from tests.services import program
 from tests.streams import label_table, stream
@@ -46,7 +47,7 @@ def test_the_page_opens_with_the_verdict_and_shows_markup_as_text(rng, tmp_path)
 
 
 def test_the_page_stays_small_at_any_size(rng):
-    window = {"rows": 100, "confidence": 0.9}
+    window = {"rows": 100, "confidence": 0.9, "mean_width": 2.5}
     result = {
         "verdict": "x" * 10**6,
         "alarm": True,
@@ -71,6 +72,18 @@ def test_label_sets_render_before_and_after_monitoring(rng, tmp_path):
     otcp_dist.monitor(label_table(rng, 100), store, window=500)
     otcp_dist.write_report(store, out)
     assert "giraffe" in out.read_text()
+
+
+def test_width_is_drawn_below_coverage_and_the_verdict_says_when_it_has_grown(rng, tmp_path):
+    store, out = tmp_path / "store", tmp_path / "report.html"
+    for scale, first in ((1, 0), (3, 10)):
+        otcp_dist.calibrate(stream(rng, 10, -10, scale=scale), store, method="ellipsoid")
+        result = otcp_dist.monitor(stream(rng, 10, first, scale=scale), store)
+        assert ("Regions have grown" in otcp_dist.write_report(store, out)["verdict"]) == (scale == 3)
+    widths = [window["mean_width"] for window in result["windows"]]
+    assert f"{widths[-1] / widths[0]:.1f} times as wide" in out.read_text()
+    _, below = coverage_chart(result["windows"], 0.9).axes
+    assert below.lines[0].get_ydata() == pytest.approx(widths)
 
 
 def test_a_backtest_writes_the_same_page(rng, tmp_path):

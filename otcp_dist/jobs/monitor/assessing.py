@@ -98,18 +98,19 @@ class Assessor:
     may_count: Callable[[Calibration, Rows[Any]], Bools]
     """Which rows are a fair test of a version."""
     windows: Windows
-    places: Callable[[Ints], tuple[Bools, Ints, Ints]] | None
-    """For windows of rows: from positions, which rows are kept, and their windows and copy numbers."""
     sealed: Ints
     """The spans of time whose rows were counted, but are no longer kept."""
     recorded: range
     """The windows from the record's first to its last."""
     scratch: str
+    places: Callable[[Ints], tuple[Bools, Ints, Ints]] | None = None
+    """For windows of rows: from positions, which rows are kept, and their windows and copy numbers."""
     pruned: frozenset[str] = frozenset()
     """Versions that scores may name though they are gone."""
-    asked_versions: frozenset[str] = frozenset()
     again: Sequence[Spill] | None = None
     """In a second pass: the rows to assess, each with the version and level that did serve it."""
+    asked_versions: frozenset[str] = frozenset()
+    """Those of their versions that read this layout."""
 
     def __call__(self, part: Any) -> Assessed:
         result = Assessed()
@@ -177,7 +178,10 @@ class Assessor:
 
     def _assess(self, rows: Rows[Any], serving: Serving, counts: Counter[str]) -> dict[str, Any]:
         calibration = self.versions[serving[0]]
-        columns = {"order": self.order(rows.position), "unseen": self.may_count(calibration, rows)}
+        columns: dict[str, Any] = {
+            "order": self.order(rows.position),
+            "unseen": self.may_count(calibration, rows),
+        }
         if self.places:
             kept, windows, columns["copy"] = self.places(positions_of(columns["order"]))
         else:

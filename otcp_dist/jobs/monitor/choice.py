@@ -45,9 +45,9 @@ class Kept:
 class Choice:
     """The rules are these.
 
-    - A row was served by the version and level that first scored it. If none did, by those that first counted it.
+    - A row was served by the version and level that first scored it, or else that first counted it.
     - Its true values are the latest. A gap never takes the place of a value.
-    - If other version or level assessed those values, the row must be assessed again.
+    - If another version or level assessed those values, the row must be assessed again.
     - In a restated window, recorded entries are withdrawn: they say only who served their rows.
     """
 
@@ -85,7 +85,7 @@ class Choice:
         return values
 
     def to_assess_again(self) -> pa.Table:
-        """Return the position of each row that needs it, with its version and level, and a path's true values."""
+        """Return the position, version and level of each row that needs it, and a path's true values."""
         rows = np.flatnonzero(self.must_repeat)
         steps = [self.step_values.get(row) for row in rows.tolist()] if self.step_values else None
         columns = {
@@ -178,13 +178,15 @@ class Choice:
 
     def _keep_recorded_if_the_same(self, has_gaps: Bools) -> Bools:
         """Save a second pass over rows that come again unchanged. Return which those are."""
-        same = self.was_recorded & (self["content"][self.entry] == self["content"][self.recorded]) & ~has_gaps
+        same: Bools = (
+            self.was_recorded & (self["content"][self.entry] == self["content"][self.recorded]) & ~has_gaps
+        )
         same &= self._served_by(self.recorded) & ~self._served_by(self.entry)
         self.entry[same] = self.recorded[same]
         return same
 
     def _wrongly_assessed(self, has_gaps: Bools) -> tuple[Bools, Bools]:
-        """Return which rows must be assessed again, and which should be but cannot. Those stay as recorded."""
+        """Return which rows must be assessed again, and which cannot be, and so stay as recorded."""
         wrong = ~self.is_recorded[self.entry] & (~self._served_by(self.entry) | has_gaps)
         is_unusable = np.isin(self.version, [int(name[1:]) for name in self.rules.unusable])
         stuck = wrong & (is_unusable | self["again"][self.entry])

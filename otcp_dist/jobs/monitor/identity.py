@@ -134,7 +134,8 @@ def best(numbers: Ints, merit: Array, order: Ints) -> Ints:
     scores = merit[by_order].astype(np.int64) * len(order) + np.arange(len(order))
     highest = np.zeros(numbers.max(initial=-1) + 1, np.int64)
     np.maximum.at(highest, numbers[by_order], scores)
-    return by_order[highest % max(len(order), 1)]
+    indices: Ints = by_order[highest % max(len(order), 1)]
+    return indices
 
 
 def latest_rows(rows: Rows[Any], identities: Identities) -> Rows[Any]:

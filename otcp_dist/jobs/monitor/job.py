@@ -7,7 +7,8 @@ from otcp_dist.errors import InputError
 from otcp_dist.jobs.monitor.assessing import calibrated_range
 from otcp_dist.jobs.monitor.feed import Feed, require_truth, reuse_notes, scoring_version
 from otcp_dist.jobs.monitor.labels import join_labels
-from otcp_dist.jobs.monitor.recording import Change, Recorded, record
+from otcp_dist.jobs.monitor.passes import Change
+from otcp_dist.jobs.monitor.recording import Recorded, record
 from otcp_dist.monitoring.windows import Windows, time_label
 from otcp_dist.runtime.session import Result, Session
 from otcp_dist.settings.monitor import MonitorJob
@@ -44,7 +45,7 @@ def review(
     notes: list[str],
 ) -> Result:
     """Return the history with the verdict on a version, and what a run did to it."""
-    result = session.stage(
+    result: Result = session.stage(
         "review",
         History.read,
         store,

@@ -152,6 +152,7 @@ def _sides(
 ) -> tuple[_Side, _Side, str | None]:
     """Return how the scores and the labels are keyed, and the scores' time column."""
     time = scores.columns.find(job.time or layout.time or "time")
+    label_time: str | None
     if layout.task.label_keys(layout):
         names = scored_names = tuple(name for name in layout.task.label_keys(layout) if name != layout.time)
         names = tuple(labels.columns.require(name, "True values are matched by it.") for name in names)

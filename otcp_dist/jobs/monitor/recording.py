@@ -2,63 +2,30 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any
 
-import numpy as np
-
-from otcp_dist.arrays import Bools, Ints
-from otcp_dist.errors import InputError
-from otcp_dist.jobs.monitor.assessing import YEAR, Assessed, Assessor, Versions, outside_calibration
+from otcp_dist.arrays import Ints
+from otcp_dist.jobs.monitor.assessing import YEAR, Assessed
 from otcp_dist.jobs.monitor.choice import Rules
-from otcp_dist.jobs.monitor.feed import Feed, Order, reads_alike
 from otcp_dist.jobs.monitor.merge import Merged, Merger, Share
-from otcp_dist.jobs.monitor.places import find_places
+from otcp_dist.jobs.monitor.passes import Change, Passes
 from otcp_dist.jobs.monitor.shares import plan_shares
-from otcp_dist.jobs.monitor.spill import Spill
 from otcp_dist.monitoring.cells import Cell, in_order
-from otcp_dist.monitoring.windows import Windows
 from otcp_dist.runtime.session import Session
-from otcp_dist.runtime.source import Source
-from otcp_dist.store.calibration import Calibration
 from otcp_dist.store.history import History, Tail, upgrade_record
-from otcp_dist.store.record.head import Delivered
+from otcp_dist.store.record.head import Part
 from otcp_dist.store.record.runs import Run, writing
 from otcp_dist.store.record.spans import spans_of, without
 from otcp_dist.store.record.subjects import keep_subjects, subject_of
 from otcp_dist.store.versions import Store
-from otcp_dist.tasks.rows import Rows
-
-
-@dataclass(frozen=True)
-class Change:
-    """What a run asks of the record."""
-
-    windows: Windows
-    feeds: Sequence[tuple[Feed, Calibration]]
-    """Each table, with the version that reads it. That is taken to have served it, unless it is scores."""
-    level: float | None = None
-    """The level that is taken to have been served, if not the version's own."""
-    may_count: Callable[[Calibration, Rows[Any]], Bools] = outside_calibration
-    replaces: bool = False
-    """Whether the tables take the place of all that their windows hold."""
-    forgets_servings: bool = False
-    """Whether they also overrule who served those windows' rows."""
-    restated: frozenset[int] = frozenset()
-    """Windows whose true values are now those of the tables. Their scored rows stay, if only as pending."""
-    set_aside: Mapping[int, bool] = field(default_factory=dict)
-    pruned: frozenset[str] = frozenset()
-    """Versions that scores may name though they are gone."""
-    deliveries: tuple[str | None, dict[str, Delivered]] | None = None
-    """The list of counted files that the change was worked out from, and the new one."""
-    is_scoring: bool = False
 
 
 @dataclass(frozen=True)
 class Recorded:
     counts: Counter[str]
+    """How many rows were new, corrected, left out and so on."""
     first_window: int | None = None
     """The earliest window that the tables had rows in."""
     versions: frozenset[str] = frozenset()
@@ -81,221 +48,132 @@ def record(store: Store, change: Change, session: Session) -> Recorded:
 
 
 class _Recording:
+    """One run. Each attempt starts from the newest head, and reuses what still holds of the last attempt."""
+
     def __init__(self, run: Run, change: Change, session: Session) -> None:
         self.run, self.change, self.session = run, change, session
-        self.versions = Versions(run.store, *(calibration for _, calibration in change.feeds))
-        self.orders = Order.of([feed for feed, _ in change.feeds])
-        self.sources = [feed.source(own.layout, change.windows, session.pool) for feed, own in change.feeds]
-        self.unusable: set[str] = set()
-
-        # What an attempt leaves for the next.
+        self.passes = Passes(change, run.store, run.folder.scratch, session.pool)
         self.basis: object = None
-        self.assessors: list[Assessor] = []
+        """The parts of the record that the first pass depends on."""
         self.assessed = Assessed()
         self.merged: dict[Share, Merged] = {}
-        self.rows_placed = 0
 
     def attempt(self, history: History) -> Recorded | None:
         """Return None if another run committed first."""
-        change = self.change
+        change, stage = self.change, self.session.stage
         if change.deliveries and change.deliveries[0] != history.index.deliveries:
             raise Overtaken
-        # Where a row falls among windows of rows depends on all that is recorded.
         basis = (history.index.sealed, None if change.windows.by_time else history.index.pages)
         if basis != self.basis:
-            self.assessed = self.session.stage("assess", self._assess, history)
+            sealed = spans_of([]) if change.replaces else _still_sealed(history, change.restated)
+            self.assessed = stage("assess", self.passes.first, history, sealed)
             self.basis, self.merged = basis, {}
+
         window_rows, strays = _without_strays(self.assessed.window_rows, history)
         restated = frozenset(window_rows) if change.replaces else change.restated
         tail = history.tail(min([*window_rows, *restated, *change.set_aside], default=history.extent.stop))
-        new_tail, merged = self.session.stage("merge", self._merge, history, tail, window_rows, restated)
-        counts = sum((each.counts for each in merged), self.assessed.counts + Counter(stray=strays))
-        is_changed = any(each.changed for each in merged) or _flags(new_tail.cells) != _flags(tail.cells)
-        if not self.session.stage(
-            "commit", self._commit, history, tail, new_tail, is_changed, restated, counts
-        ):
+        merged, untouched = stage("merge", self._merge, history, tail, window_rows, restated)
+        parts = [*untouched, *(part for each in merged.values() for part in each.parts)]
+        new_tail = Tail(tail.page, _new_cells(tail, merged, restated, change.set_aside), parts)
+        if not any(each.changed for each in merged.values()) and _flags(new_tail) == _flags(tail):
+            new_tail = tail
+        counts = sum((each.counts for each in merged.values()), self.assessed.counts + Counter(stray=strays))
+        if not stage("commit", self._commit, history, tail, new_tail, restated, counts):
             return None
         return Recorded(counts, min(window_rows, default=None), frozenset(self.assessed.versions))
 
-    def _assess(self, history: History) -> Assessed:
-        change, pool = self.change, self.session.pool
-        sealed = np.zeros(0, np.int64) if change.replaces else self._sealed(history, change.restated)
-        self.assessors = [
-            Assessor(
-                read=source.reader,
-                layout=source.layout,
-                order=order,
-                versions=self.versions,
-                serving=(str(own.version), change.level or own.predictor.confidence),
-                may_count=change.may_count,
-                windows=change.windows,
-                places=None,
-                sealed=sealed,
-                recorded=history.extent,
-                scratch=self.run.folder.scratch,
-                pruned=change.pruned,
-            )
-            for (_, own), source, order in zip(change.feeds, self.sources, self.orders, strict=True)
-        ]
-        counts: Counter[str] = Counter()
-        if not change.windows.by_time and self.assessors:
-            [assessor], [source] = self.assessors, self.sources
-            places, counts = find_places(assessor, source, history, pool)
-            self.assessors, self.rows_placed = [replace(assessor, places=places)], places.end
-        passes = [
-            pool.fold(each, source.parts) for each, source in zip(self.assessors, self.sources, strict=True)
-        ]
-        return sum(passes, Assessed(counts=counts))
-
-    def _sealed(self, history: History, restated: frozenset[int]) -> Ints:
-        start = self.change.windows.start
-        return without(history.sealed_spans(), spans_of((start(each), start(each + 1)) for each in restated))
-
     def _merge(
         self, history: History, tail: Tail, window_rows: Mapping[int, int], restated: frozenset[int]
-    ) -> tuple[Tail, list[Merged]]:
+    ) -> tuple[dict[Share, Merged], list[Part]]:
+        """Return what came of each share, and the tail's parts that no share touched."""
+        assessed = self.assessed
         while True:
-            shares, untouched = plan_shares(tail, window_rows, restated, self.assessed.spills)
+            shares, untouched = plan_shares(tail, window_rows, restated, assessed.spills)
             left = [share for share in shares if share not in self.merged]
-            results = self.session.pool.map(self._merger(history, tail), left)
-            done = {share: result for share, result in zip(left, results, strict=True) if result is not None}
-            self.merged |= {share: result for share, result in done.items() if result.again is None}
-            self.run.folder.written.update(
-                part.name
-                for share, result in done.items()
-                for part in result.parts
-                if part not in share.parts
-            )
-            for share in left:
-                if share not in done:
-                    history.folder.read([part.name for part in share.parts])  # To say which file is missing.
-            asking = [result for result in done.values() if result.again is not None]
-            if asking:
-                self._assess_again(asking)
-            elif len(done) == len(left):
-                break
-        merged = [self.merged[share] for share in shares]
-        parts = [*untouched, *(part for each in merged for part in each.parts)]
-        return Tail(tail.page, self._cells(tail, shares, merged, restated), parts), merged
+            if not left:
+                return {share: self.merged[share] for share in shares}, untouched
+            results = self.session.pool.map(self._merger(history, tail, assessed.versions), left)
+            asked, versions = [], set[str]()
+            for share, result in zip(left, results, strict=True):
+                if result is not None and result.again is None:
+                    self.merged[share] = result
+                    self.run.folder.written.update(part.name for part in set(result.parts) - set(share.parts))
+                elif result is not None and result.again is not None:
+                    asked.append(result.again)
+                    versions |= result.versions
+            for share, result in zip(left, results, strict=True):
+                if result is None:
+                    # This fails as the worker did, now that the other workers' results are safe.
+                    history.folder.read([part.name for part in share.parts])
+            if asked:
+                assessed += self.passes.second(asked, versions)
 
-    def _merger(self, history: History, tail: Tail) -> Merger:
-        subjects = {version: subject_of(self.versions[version]) for version in self.assessed.versions}
+    def _merger(self, history: History, tail: Tail, versions: set[str]) -> Merger:
+        subjects = {version: subject_of(self.passes.versions[version]) for version in versions}
         keep_subjects(self.run.folder, subjects)
-        return Merger(
-            self.run.folder,
-            history.subjects(tail.cells) | subjects,
-            Rules(
-                frozenset(self.unusable),
-                numbered_copies=not self.change.windows.by_time,
-                keeps_scored=not self.change.replaces,
-                forgets_servings=self.change.forgets_servings,
-            ),
+        rules = Rules(
+            frozenset(self.passes.unusable),
+            numbered_copies=not self.change.windows.by_time,
+            keeps_scored=not self.change.replaces,
+            forgets_servings=self.change.forgets_servings,
         )
-
-    def _assess_again(self, asking: Sequence[Merged]) -> None:
-        """Assess rows by the version and level that the record says served them, in a second pass."""
-        asked: list[Spill] = [each.again for each in asking if each.again is not None]
-        alike: list[list[Calibration]] = []
-        for version in sorted(set().union(*(each.versions for each in asking))):
-            try:
-                calibration = self.versions[version]
-            except InputError:
-                self.unusable.add(version)
-                continue
-            own = next((each for each in alike if reads_alike(each[0].layout, calibration.layout)), None)
-            if own is None:
-                alike.append([calibration])
-            else:
-                own.append(calibration)
-        for calibrations in alike:
-            names = frozenset(str(each.version) for each in calibrations)
-            assessed = self._second_pass(calibrations[0], names, asked)
-            # A version that could assess none of its rows lacks columns in these tables.
-            self.unusable |= names - assessed.versions
-            self.assessed += Assessed(assessed.spills, versions=assessed.versions)
-
-    def _second_pass(self, reader: Calibration, names: frozenset[str], asked: Sequence[Spill]) -> Assessed:
-        assessed, pool = Assessed(), self.session.pool
-        for (feed, own), source, assessor in zip(
-            self.change.feeds, self.sources, self.assessors, strict=True
-        ):
-            other: Source = source
-            if not reads_alike(own.layout, reader.layout):
-                try:
-                    other = feed.source(reader.layout, self.change.windows, pool)
-                except InputError:
-                    continue
-            again = replace(
-                assessor, read=other.reader, layout=other.layout, asked_versions=names, again=asked
-            )
-            assessed += pool.fold(again, other.parts)
-        return assessed
-
-    def _cells(
-        self, tail: Tail, shares: Sequence[Share], merged: Sequence[Merged], restated: frozenset[int]
-    ) -> list[Cell]:
-        """Return the tail's cells, with those of the merged windows replaced."""
-        opened = {window for share in shares for window in share.windows}
-        added = sum((each.added for each in merged), Counter[int]())
-        cells = in_order(cell for each in merged for cell in each.cells)
-        for cell in tail.cells:
-            if cell.sealed and cell.window not in restated:
-                # Format 1 knew only how many rows were pending. They are the ones that now come.
-                cell = replace(cell, pending=max(0, cell.pending - added[cell.window]))
-                if cell.rows or cell.pending:
-                    cells.append(cell)
-            elif not cell.sealed and cell.window not in opened:
-                cells.append(cell)
-        set_aside = {
-            cell.window: True for cell in tail.cells if cell.set_aside and cell.window not in restated
-        }
-        set_aside |= self.change.set_aside
-        return [
-            cell
-            if cell.set_aside == set_aside.get(cell.window, False)
-            else replace(cell, set_aside=not cell.set_aside)
-            for cell in cells
-        ]
+        return Merger(self.run.folder, history.subjects(tail.cells) | subjects, rules)
 
     def _commit(
-        self,
-        history: History,
-        tail: Tail,
-        new_tail: Tail,
-        is_changed: bool,
-        restated: frozenset[int],
-        counts: Counter[str],
+        self, history: History, tail: Tail, new_tail: Tail, restated: frozenset[int], counts: Counter[str]
     ) -> bool:
-        change, folder, now = self.change, self.run.folder, datetime.now(UTC).isoformat(timespec="seconds")
-        index, head = history.index, {"latest": change.windows.name}
-        if is_changed:
-            index = replace(
-                history.rewritten(self.run, new_tail), rows_placed=self.rows_placed or index.rows_placed
-            )
+        change, folder, index = self.change, self.run.folder, history.index
+        if new_tail is not tail:
+            index = history.rewritten(self.run, new_tail)
+            index = replace(index, rows_placed=self.passes.rows_placed or index.rows_placed)
             if restated and index.sealed:
-                index = replace(
-                    index,
-                    sealed=folder.write_json("sealed", self._sealed(history, restated).tolist(), "[int]"),
-                )
+                spans = _still_sealed(history, restated).tolist()
+                index = replace(index, sealed=folder.write_json("sealed", spans, "[int]"))
         if change.deliveries:
-            index = replace(
-                index, deliveries=folder.write_json("deliveries", change.deliveries[1], "{delivery}")
-            )
+            name = folder.write_json("deliveries", change.deliveries[1], "{delivery}")
+            index = replace(index, deliveries=name)
+
+        head, now = history.head, datetime.now(UTC).isoformat()
+        if index.pages:
+            head = replace(head, latest=change.windows.name)
         if change.is_scoring:
-            head["scored"] = now
+            head = replace(head, scored=now)
         if counts["new"] or counts["corrected"] or counts["steps"]:
-            head["counted"] = now
-        if (
-            index is history.index
-            and not change.is_scoring
-            and (history.head.latest == head["latest"] or not index.pages)
-        ):
+            head = replace(head, counted=now)
+        if index is history.index and head == history.head:
             return True
-        return history.commit(self.run, index, (tail.parts, (new_tail if is_changed else tail).parts), **head)
+        return history.commit(self.run, head, index, tail.parts, new_tail.parts)
 
 
-def _flags(cells: Sequence[Cell]) -> set[tuple[int, bool, bool]]:
-    return {(cell.window, cell.sealed, cell.set_aside) for cell in cells}
+def _still_sealed(history: History, restated: frozenset[int]) -> Ints:
+    start = history.windows.start
+    return without(history.sealed_spans(), spans_of((start(each), start(each + 1)) for each in restated))
+
+
+def _new_cells(
+    tail: Tail, merged: Mapping[Share, Merged], restated: frozenset[int], set_aside: Mapping[int, bool]
+) -> list[Cell]:
+    """Return the tail's cells, with those of the merged windows replaced."""
+    opened = {window for share in merged for window in share.windows}
+    cells = in_order(cell for each in merged.values() for cell in each.cells)
+    cells += [cell for cell in tail.cells if not cell.sealed and cell.window not in opened]
+
+    added: Counter[int] = Counter()
+    for each in merged.values():
+        added.update(each.added)
+    for cell in tail.cells:
+        # Format 1 knew only how many rows were pending. They are taken to be the ones that now come.
+        pending = max(0, cell.pending - added[cell.window])
+        if cell.sealed and cell.window not in restated and (cell.rows or pending):
+            cells.append(replace(cell, pending=pending))
+
+    flags = {cell.window: True for cell in tail.cells if cell.set_aside and cell.window not in restated}
+    flags |= set_aside
+    return [replace(cell, set_aside=flags[cell.window]) if cell.window in flags else cell for cell in cells]
+
+
+def _flags(tail: Tail) -> set[tuple[int, bool, bool]]:
+    return {(cell.window, cell.sealed, cell.set_aside) for cell in tail.cells}
 
 
 def _without_strays(window_rows: Mapping[int, int], history: History) -> tuple[dict[int, int], int]:

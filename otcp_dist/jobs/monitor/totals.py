@@ -83,7 +83,7 @@ def cells_of_table(
     return table, cells
 
 
-def _thinned(table: pa.Table, codes: Ints, window_rows: Floats, wanted_errors: int) -> pa.Table:
+def _thinned(table: pa.Table, codes: Ints, window_rows: Array, wanted_errors: int) -> pa.Table:
     hashes = table["content"].to_numpy()
     if table["copy"].to_numpy().any():
         # Rows that are alike in everything must be drawn one by one, not all or none.

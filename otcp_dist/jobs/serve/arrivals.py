@@ -3,10 +3,12 @@
 from otcp_dist.errors import InputError
 from otcp_dist.files import absolute, list_names, open_location, reaching, write_atomically
 from otcp_dist.jobs.monitor.feed import Feed
-from otcp_dist.jobs.monitor.recording import Change, record
+from otcp_dist.jobs.monitor.passes import Change
+from otcp_dist.jobs.monitor.recording import record
 from otcp_dist.jobs.score import job as score
 from otcp_dist.jobs.serve.deliveries import stamp_of
 from otcp_dist.monitoring.policy import Policy
+from otcp_dist.monitoring.windows import Windows
 from otcp_dist.runtime.session import Result, Session
 from otcp_dist.settings.jobs import ScoreJob
 from otcp_dist.settings.policy import PolicySettings
@@ -14,7 +16,7 @@ from otcp_dist.settings.serve import ArrivalsJob
 from otcp_dist.store import codec
 from otcp_dist.store.cache import key_of
 from otcp_dist.store.calibration import Calibration
-from otcp_dist.store.history import chosen_windows
+from otcp_dist.store.history import History
 from otcp_dist.store.journal import to_json
 from otcp_dist.store.versions import Store
 from otcp_dist.tables.listing import File, list_files
@@ -69,7 +71,7 @@ def _record_served(
     job: ArrivalsJob, file: File, out: str, calibration: Calibration, store: Store, session: Session
 ) -> None:
     """Record the scored rows as pending, with the version and level that served them."""
-    windows, layout, feeds = chosen_windows(store, job), calibration.layout, []
+    windows, layout, feeds = _watched_windows(job, store), calibration.layout, []
     parts = list_files(out, allow_empty=True)
     if parts and windows.by_time:
         scores = open_table(parts, job, session.pool.map)
@@ -81,6 +83,12 @@ def _record_served(
         if scores.columns.find(job.time or layout.time or "time"):
             feeds.append((Feed(scores, job, scored=True, has_ids=has_ids), calibration))
     record(store, Change(windows, feeds, is_scoring=True), session)
+
+
+def _watched_windows(job: ArrivalsJob, store: Store) -> Windows:
+    """Return the windows that the job names, or else those in which `watch` will look for these rows."""
+    watched = [index.windows for index in History.open(store).head.histories.values() if index.deliveries]
+    return watched[-1] if watched and "window" not in job.model_fields_set else Windows.parse(job.window)
 
 
 def _receipt(job: ArrivalsJob, file: File) -> str:

@@ -14,7 +14,8 @@ from otcp_dist.jobs.monitor.assessing import calibrated_range, outside_calibrati
 from otcp_dist.jobs.monitor.feed import LEVEL, Order
 from otcp_dist.jobs.monitor.identity import Identities, latest_rows
 from otcp_dist.jobs.monitor.job import review
-from otcp_dist.jobs.monitor.recording import Change, Overtaken, record
+from otcp_dist.jobs.monitor.passes import Change
+from otcp_dist.jobs.monitor.recording import Overtaken, record
 from otcp_dist.jobs.serve.deliveries import (
     Count,
     Delivery,
@@ -249,7 +250,8 @@ def _is_wanted(windows: Windows, wanted: range, model: str | None, rows: Rows[An
     if rows.model_version is None or model is None:
         return kept
     models = Keys.of(rows.model_version)
-    return kept & np.array([name == model for name in models.names], bool)[models.codes]
+    kept &= np.array([name == model for name in models.names], bool)[models.codes]
+    return kept
 
 
 def _sampled(

@@ -51,14 +51,15 @@ def _seal(run: Run, until: int, history: History) -> bool:
     windows = _unpruned(history, until)
     tail = history.tail(windows.start)
     old = in_order(replace(cell, sealed=True) for cell in tail.cells if cell.window < until)
-    parts = [_from(run, part, until) for part in tail.parts if part.windows.stop > until]
+    cut = [_from(run, part, until) for part in tail.parts if part.windows.stop > until]
+    parts = [part for part in cut if part]
     cells = [*old, *(cell for cell in tail.cells if cell.window >= until)]
-    index = history.rewritten(run, Tail(tail.page, cells, [part for part in parts if part]))
+    index = history.rewritten(run, Tail(tail.page, cells, parts))
     start = history.windows.start
     spans = [*history.sealed_spans().reshape(-1, 2).tolist(), (start(windows.start), start(windows.stop))]
-    sealed = run.folder.write_json("sealed", spans_of(map(tuple, spans)).tolist(), "[int]")
+    sealed = run.folder.write_json("sealed", spans_of(spans).tolist(), "[int]")
     index = replace(index, sealed=sealed, pruned_until=max(windows.stop, windows.start))
-    return history.commit(run, index, (tail.parts, [part for part in parts if part]))
+    return history.commit(run, history.head, index, tail.parts, parts)
 
 
 def _from(run: Run, part: Part, window: int) -> Part | None:

@@ -1,20 +1,20 @@
 """Spans of time, as the sorted clock values at which they start and stop, alternately."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from otcp_dist.arrays import Bools, Ints
 
 
-def spans_of(ranges: Iterable[tuple[int, int]]) -> Ints:
+def spans_of(ranges: Iterable[Sequence[int]]) -> Ints:
     """Join ranges, each from its start up to but not including its stop.
 
     >>> spans_of([(5, 7), (0, 2), (1, 3)])
     array([0, 3, 5, 7])
     """
     edges: list[int] = []
-    for start, stop in sorted(ranges):
+    for start, stop in sorted(map(tuple, ranges)):
         if edges and start <= edges[-1]:
             edges[-1] = max(edges[-1], stop)
         else:
@@ -25,7 +25,7 @@ def spans_of(ranges: Iterable[tuple[int, int]]) -> Ints:
 def within(spans: Ints, clock: Ints) -> Bools:
     if not len(spans):
         return np.zeros(len(clock), bool)
-    return np.searchsorted(spans, clock, "right") % 2 == 1
+    return (np.searchsorted(spans, clock, "right") % 2).astype(bool)
 
 
 def without(spans: Ints, removed: Ints) -> Ints:

@@ -1,5 +1,4 @@
 import json
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -15,23 +14,6 @@ from otcp_dist.store.history import awaiting_labels, drift_since
 from otcp_dist.store.versions import Store
 from tests.helpers import otcp_json, regression_table, write
 from tests.streams import label_table, stream
-
-
-@pytest.fixture(scope="module")
-def calibrated(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("calibrated")
-    otcp_dist.calibrate(stream(np.random.default_rng(0), 30, -30), folder, time="time", method="ellipsoid")
-    return folder
-
-
-@pytest.fixture
-def store(calibrated, tmp_path):
-    return shutil.copytree(calibrated, tmp_path / "store")
-
-
-@pytest.fixture
-def other(calibrated, tmp_path):
-    return shutil.copytree(calibrated, tmp_path / "other")
 
 
 @pytest.fixture
@@ -166,7 +148,10 @@ def test_over_coverage_is_only_a_notice(store, rng):
 
 
 def test_score_follows_the_controller_back_to_the_target(store, rng, tmp_path):
-    assert otcp_dist.score(stream(rng, 1), store, tmp_path / "first", follow_controller=True)["confidence"] == 0.9
+    assert (
+        otcp_dist.score(stream(rng, 1), store, tmp_path / "first", follow_controller=True)["confidence"]
+        == 0.9
+    )
     otcp_dist.monitor(stream(rng, 15, rows=2000, scale=1.25), store)
     scored = otcp_dist.score(stream(rng, 50, 15, scale=1.25), store, tmp_path / "out", follow_controller=True)
     assert scored["confidence"] > 0.95

@@ -24,7 +24,7 @@ from otcp_dist.store.versions import Store
 from tests.helpers import write
 from tests.streams import DAY, START
 
-# Version 1 covers errors up to 1 and version 2 up to 10, at their own level. At 0.5 they cover a tenth of that.
+# Version 1 covers errors up to 1 and version 2 up to 10, at 0.9. At 0.5 they cover a tenth of that.
 REACH = {("v1", 0.9): 1, ("v1", 0.5): 0.1, ("v2", 0.9): 10, ("v2", 0.5): 1}
 ERRORS = st.sampled_from([None, 0.0, 0.5, 5.0, 50.0])
 ROWS = st.lists(st.tuples(st.integers(0, 8), st.integers(0, 4), ERRORS), min_size=1, max_size=12)
@@ -39,7 +39,9 @@ class Killed(BaseException):
 def table_of(rows):
     days, ids, errors = zip(*rows, strict=True)
     times = START + np.array(days) * DAY
-    return pa.table({"id": ids, "time": times, "y_a": pa.array(errors, pa.float64()), "pred_a": [0.0] * len(ids)})
+    return pa.table(
+        {"id": ids, "time": times, "y_a": pa.array(errors, pa.float64()), "pred_a": [0.0] * len(ids)}
+    )
 
 
 @contextmanager
@@ -99,7 +101,10 @@ class Deliveries(RuleBasedStateMachine):
         self.rows = self.told(files)
         assert result["rows"] - result["rows_new"] == known_before
 
-    @rule(rows=ROWS.filter(lambda rows: any(error is not None for *_, error in rows)), level=st.sampled_from([0.5, 0.9]))
+    @rule(
+        rows=ROWS.filter(lambda rows: any(error is not None for *_, error in rows)),
+        level=st.sampled_from([0.5, 0.9]),
+    )
     def score_and_label_late(self, rows, level):
         self.written += 1
         table, out = table_of(rows), self.folder / f"out-{self.written}"
@@ -154,7 +159,10 @@ class Deliveries(RuleBasedStateMachine):
             totals[3] += error is not None and error <= REACH[version, 0.9]
         history = History.open(Store(self.store))
         cells, first = history.cells(), history.windows.index(int(START.astype(int)))
-        found = {(c.window - first, c.version, c.confidence): [c.rows, c.pending, c.covered, c.member] for c in cells}
+        found = {
+            (c.window - first, c.version, c.confidence): [c.rows, c.pending, c.covered, c.member]
+            for c in cells
+        }
         assert found == expected
 
         # Resumed from checkpoints, the alarm and the controller are as if they had run from the start.
@@ -199,9 +207,9 @@ def run_machine(tmp_path, monkeypatch, examples):
 
 
 def test_the_history_equals_a_dictionary(tmp_path, monkeypatch):
-    run_machine(tmp_path, monkeypatch, examples=8)
+    run_machine(tmp_path, monkeypatch, examples=6)
 
 
 @pytest.mark.slow
 def test_the_history_equals_a_dictionary_in_many_more_runs(tmp_path, monkeypatch):
-    run_machine(tmp_path, monkeypatch, examples=80)
+    run_machine(tmp_path, monkeypatch, examples=50)

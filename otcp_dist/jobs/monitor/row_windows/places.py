@@ -17,8 +17,8 @@ from otcp_dist.jobs.monitor.assessing import Assessor
 from otcp_dist.jobs.monitor.feed import positions_of
 from otcp_dist.jobs.monitor.identity import Identities, best, numbered
 from otcp_dist.jobs.monitor.merge import as_entries
+from otcp_dist.jobs.monitor.row_windows.stretches import Replayed, replayed_stretches
 from otcp_dist.jobs.monitor.spill import Spill, key_ranges, narrowed, read_keys, read_positions, spill_by_key
-from otcp_dist.jobs.monitor.stretches import Replayed, replayed_stretches
 from otcp_dist.monitoring.windows import Windows
 from otcp_dist.runtime.pool import Pool
 from otcp_dist.runtime.source import Source
