@@ -213,12 +213,12 @@ def test_format_1_is_read_without_a_write_and_then_takes_new_rows_beside_its_tot
     assert sum(w["rows"] for w in otcp_dist.history(store, name="animals", window="1w")["windows"]) == 1400
     assert not list(store.glob("*/record"))
 
-    # Day 27 had been counted up to noon.
+    # Day 27 had been counted up to noon, at the controller's level.
     table = stream(rng, 3, 26, 240, site=np.resize(["north", "south"], 720))
     result = otcp_dist.monitor(table, store, name="demand")
     assert (result["rows_new"], result["pending"]) == (360, 0)
-    assert [window["rows"] for window in result["windows"][-3:]] == [240] * 3
-    assert otcp_dist.monitor(table[:100], store, name="demand", replace=True)["windows"][-3]["rows"] == 100
+    assert [window["rows"] for window in result["windows"][-4:]] == [240, 120, 120, 240]
+    assert otcp_dist.monitor(table[:100], store, name="demand", replace=True)["windows"][-4]["rows"] == 100
 
 
 def test_a_history_of_format_1_that_counts_rows_goes_on_from_its_last_row(rng, tmp_path):
