@@ -2,13 +2,14 @@
 
 Python runs each feature at every d. An interface adds a cost that does not depend on d, so the CLI and
 the flows run each feature at one d, taken in turn. `--every-d` runs them at all three.
+`--only NAME` picks the features whose name starts so.
 """
 
+import argparse
 import itertools
 import logging
 import os
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,7 +20,8 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
-from benchmarks.measure import OTCP, made_up_table, process, seconds
+from benchmarks import made_up
+from benchmarks.measure import OTCP, process, seconds
 from otcp_dist.files import open_location
 from otcp_dist.runtime.session import run_job
 from otcp_dist.settings.base import flag
@@ -38,22 +40,27 @@ class Feature:
     fewer_rows: int = 1
 
 
+_ALL_JOBS = ("calibrate", "score", "evaluate", "monitor")
+
 FEATURES = [
-    Feature("otcp", jobs=("calibrate", "score", "evaluate", "monitor", "report")),
+    Feature("default", jobs=(*_ALL_JOBS, "history", "report", "backtest")),
+    Feature("adapt off", {"adapt": "off"}),
+    Feature("features", {"adapt": "x_*,pred_*"}),
+    Feature("groups", {"group": "site"}),
     Feature("sinkhorn", {"solver": "sinkhorn"}, jobs=("calibrate",)),
     Feature("hard map", {"smoothing": 0}),
     *(Feature(method, {"method": method}) for method in ("density", "ellipsoid", "box")),
     Feature("auto", {"method": "auto"}, jobs=("calibrate",)),
-    *(
-        Feature(f"labels, {method}", {"method": method}, "labels.parquet")
-        for method in ("otcp", "lac", "aps")
-    ),
-    Feature("groups", {"group": "site"}),
-    Feature("scale", {"adapt": "x_*"}),
+    Feature("scale", {"adapt": "x_*", "adapt_method": "scale"}),
     Feature("neighbors", {"adapt": "x_*", "adapt_method": "neighbors"}, fewer_rows=100),
+    Feature("labels", table="labels.parquet"),
+    Feature("labels, lac", {"method": "lac"}, "labels.parquet"),
+    Feature("logits", table="logits.parquet"),
+    Feature("tags", table="tags.parquet"),
+    Feature("tags, recall", {"guarantee": "recall"}, "tags.parquet", jobs=("calibrate",)),
+    Feature("forecasts", {"series": "unique_id"}, "forecasts.parquet", jobs=_ALL_JOBS),
     Feature("CSV", table="regression.csv"),
     Feature("S3"),
-    Feature("default policy", jobs=("backtest",)),
 ]
 
 
@@ -64,7 +71,7 @@ class _Bench:
     def table(self, feature: Feature, d: int, rows: int) -> str:
         if not (path := self.folder / "tables" / f"{d}-{rows}-{feature.table}").exists():
             path.parent.mkdir(exist_ok=True)
-            table = made_up_table(rows, d, np.random.default_rng(), labels="labels" in feature.table)
+            table = getattr(made_up, Path(feature.table).stem)(rows, d, np.random.default_rng())
             if path.suffix == ".csv":
                 pyarrow.csv.write_csv(table, path)
             else:
@@ -80,13 +87,15 @@ class _Bench:
         shutil.rmtree(self.folder / "runs", ignore_errors=True)
         place = f"{self.bucket if feature.name == 'S3' else self.folder / 'runs'}/{next(self.runs)}"
         data, store = self.table(feature, d, rows), {"store": f"{place}/store"}
+        clock = {} if "series" in feature.settings else {"time": "when"}
         more = {
             "calibrate": {"data": data} | store | feature.settings,
             "score": {"data": data, "out": f"{place}/out"} | store,
             "evaluate": {"data": data} | store,
-            "monitor": {"data": data, "time": "time"} | store,
+            "monitor": {"data": data} | clock | store,
+            "history": store,
             "report": {"out": f"{place}/report.html"} | store,
-            "backtest": {"data": data, "time": "time"},
+            "backtest": {"data": data} | clock,
         }
         yield from ((job, more[job]) for job in feature.jobs)
 
@@ -122,13 +131,13 @@ def _print(feature: Feature, columns: list[list[str]], *fixed: object) -> None:
         print("|", " | ".join(map(str, [feature.name, job, *fixed, *cells])), "|", flush=True)
 
 
-def _tables(bench: _Bench) -> None:
+def _tables(bench: _Bench, features: list[Feature], every_d: bool) -> None:
     print(
         "\n| Python, seconds | Job | d=2: 1,000 | large | d=8: 1,000 | large | d=32: 1,000 | large |\n"
         + "|---" * 8
         + "|"
     )
-    for feature in FEATURES:
+    for feature in features:
         bench.in_python(feature, 2, 1000)  # Imports and compilation.
         _print(
             feature, [bench.in_python(feature, d, rows) for d in LARGE for rows in _sizes(feature, d)[::2]]
@@ -139,8 +148,8 @@ def _tables(bench: _Bench) -> None:
         + "|---" * 8
         + "|"
     )
-    for feature, turn in zip(FEATURES, itertools.cycle(LARGE)):
-        for d in LARGE if "--every-d" in sys.argv else [turn]:
+    for feature, turn in zip(features, itertools.cycle(LARGE)):
+        for d in LARGE if every_d else [turn]:
             commands = [bench.as_command(feature, d, rows) for rows in _sizes(feature, d)]
             _print(
                 feature, commands + [bench.as_flow(feature, d, rows) for rows in _sizes(feature, d)[::2]], d
@@ -148,6 +157,11 @@ def _tables(bench: _Bench) -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--every-d", action="store_true")
+    parser.add_argument("--only", default="")
+    options = parser.parse_known_args()[0]
+    features = [feature for feature in FEATURES if feature.name.startswith(options.only)]
     with tempfile.TemporaryDirectory() as name, pytest.MonkeyPatch.context() as patch:
         folder = Path(name)
         minio = MinioServer(folder)
@@ -155,7 +169,7 @@ def main() -> None:
             os.environ.update(
                 PREFECT_API_URL=url, PREFECT_HOME=name, PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="ERROR"
             )
-            _tables(_Bench(folder, minio.connect(patch).url))
+            _tables(_Bench(folder, minio.connect(patch).url), features, options.every_d)
             logging.shutdown()  # Prefect's last logs must leave before its server does.
 
 

@@ -1,4 +1,4 @@
-"""Timing, peak memory, and made-up tables."""
+"""Timing, peak memory, and made-up scores."""
 
 import json
 import subprocess
@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 OTCP = str(Path(sys.executable).with_name("otcp"))
 
@@ -56,24 +55,3 @@ def skewed_scores(rows: int, outputs: int, rng: np.random.Generator) -> np.ndarr
     return (
         np.tril(0.6 ** abs(np.subtract.outer(*[np.arange(outputs)] * 2))) @ (normal + 0.3 * np.exp(normal))
     ).T
-
-
-def made_up_table(
-    rows: int, outputs: int, rng: np.random.Generator, labels: bool = False, day: int = 0
-) -> pa.Table:
-    """A regression or a classifier's table over 100 days, with a group and two features."""
-    columns = {
-        "id": np.arange(rows) + day * rows,
-        "time": np.datetime64("2030-01-01", "s") + day * 86_400 + np.arange(rows) * 8_640_000 // rows,
-        "site": rng.integers(min(100, rows // 200), size=rows),
-        "x_a": rng.random(rows),
-        "x_b": rng.random(rows),
-    }
-    if labels:
-        probabilities = rng.dirichlet(np.full(outputs, 1 / outputs), rows)
-        columns["label"] = (probabilities.cumsum(axis=1)[:, :-1] < rng.random((rows, 1))).sum(axis=1)
-        return pa.table(columns | {f"p_{k}": column for k, column in enumerate(probabilities.T)})
-    for k, errors in enumerate(skewed_scores(rows, outputs, rng).T):
-        columns[f"pred_{k}"] = rng.standard_normal(rows, np.float32)
-        columns[f"y_{k}"] = (columns[f"pred_{k}"] + errors * (0.5 + columns["x_a"])).astype(np.float32)
-    return pa.table(columns)

@@ -1,4 +1,4 @@
-"""Whole `otcp` processes on up to a billion rows, d=2. It needs 15 GB of scratch disk."""
+"""Whole `otcp` processes on up to a billion rows, d=2, with `--adapt off`. It needs 15 GB of scratch disk."""
 
 import json
 import os
@@ -57,8 +57,8 @@ class _Bench:
         runs = []
         for _ in range(repeats):
             self.clear()
-            out = ("--out", self.out) if name == "score" else ()
-            runs.append(process(OTCP, name, table, "--store", self.store, *out, *flags))
+            own = {"score": ("--out", self.out), "calibrate": ("--adapt", "off")}.get(name, ())
+            runs.append(process(OTCP, name, table, "--store", self.store, *own, *flags))
         return min(runs, key=lambda run: run.seconds)
 
     def clear(self) -> None:
@@ -130,8 +130,8 @@ class _Bench:
 
     def _on_running_cluster(self, name: str, workers: int) -> float:
         with closing(Pool(workers)) as pool:
-            out = {"out": self.out} if name == "score" else {}
-            job = partial(getattr(otcp_dist, name), store=self.store, scheduler=pool.address, **out)
+            own = {"out": self.out} if name == "score" else {"adapt": "off"}
+            job = partial(getattr(otcp_dist, name), store=self.store, scheduler=pool.address, **own)
             job(self.table(10))  # The workers' imports.
             self.clear()
             return seconds(partial(job, self.table(100)), 2 if name == "calibrate" else 1)

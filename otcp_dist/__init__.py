@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from otcp_dist.errors import InputError, OtcpError, SolverError
 
 if TYPE_CHECKING:
-    from otcp_dist.api.forecasts import fit_bands
+    from otcp_dist.api.forecasts import Bands, fit_bands
     from otcp_dist.api.jobs import (
         arrivals,
         backtest,
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from otcp_dist.estimators import OTConformalClassifier, OTConformalRegressor
 
 __all__ = [
+    "Bands",
     "InputError",
     "LabelSets",
     "OTConformalClassifier",
@@ -64,6 +65,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Bands": "api.forecasts",
     "LabelSets": "conformal.label_sets",
     "OTConformalClassifier": "estimators",
     "OTConformalRegressor": "estimators",

@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from otcp_dist.api.forecasts import Bands
+from otcp_dist.conformal.bands.predictor import BandPredictor
 from otcp_dist.runtime.session import Result, run_job
 from otcp_dist.settings.catalog import CATALOG
 from otcp_dist.store.calibration import Calibration
@@ -13,8 +15,10 @@ Location = str | os.PathLike[str]
 
 
 def load(store: Location, name: str = "default", version: str | int | None = None) -> Any:
-    """Return a stored `Region` or `LabelSets`; by default the current one."""
-    return Calibration.load(Store(os.fspath(store), name), version).predictor
+    """Return a stored `Region`, `LabelSets`, `TagSets` or `Bands`; by default the current one."""
+    calibration = Calibration.load(Store(os.fspath(store), name), version)
+    # Bands are applied to long tables, so they need the names of the columns too.
+    return Bands(calibration) if isinstance(calibration.predictor, BandPredictor) else calibration.predictor
 
 
 def calibrate(data: Any, store: Location, **options: Any) -> Result:
