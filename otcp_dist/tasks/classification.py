@@ -5,6 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from otcp_dist.arrays import Array, Bools, Floats, Ints
 from otcp_dist.conformal.label_sets import LabelAssessment, LabelCases, LabelSets
@@ -174,7 +175,10 @@ def _split_by(layout: Layout) -> Layout:
 
 
 def _read_labels(values: Values, column: str, classes: tuple[str, ...]) -> Ints:
-    if is_list(values.column(column).type):
+    kind = values.column(column).type
+    if pa.types.is_fixed_size_list(kind) and kind.list_size == 1:  # A matrix of one column.
+        values.batch.columns[column] = pc.list_element(values.column(column), 0)
+    elif is_list(kind):
         raise InputError(
             f"{values.batch.piece.name}: {column} holds lists. For several labels a row, name it "
             "labels, or pass --tags."

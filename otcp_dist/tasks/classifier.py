@@ -106,6 +106,9 @@ class ClassifierTask(Task[CasesT]):
             layout = Layout(task, classes, truths, task._computed_columns(classes))
         else:
             task = cls(_table_has_logits(table.columns, settings))
+            if not roles.chosen(table.columns, settings, task.setting):
+                advice = "Calibration needs p_* or logit_*: name yours with --probability or --logit."
+                raise table.columns.missing("p_*", advice)
             classes, columns = roles.required(table.columns, settings, task.setting)
             layout = Layout(task, classes, truths, columns)
         if len(classes) > MAX_CLASSES:

@@ -15,6 +15,7 @@ from otcp_dist.conformal.tag_sets import TagAssessment, TagCases, TagSets, model
 from otcp_dist.errors import InputError
 from otcp_dist.keys import Keys
 from otcp_dist.settings.fit import FitSettings
+from otcp_dist.tables.arrow import flags
 from otcp_dist.tables.names import listing
 from otcp_dist.tables.values import Values
 from otcp_dist.tasks import matrices
@@ -23,6 +24,7 @@ from otcp_dist.tasks.classifier import ClassifierTask, set_column
 from otcp_dist.tasks.layout import Layout
 from otcp_dist.tasks.rows import Rows
 
+_ROWS_TO_TELL = 100
 TRUE_TAGS = "(true tags)"
 """What `evaluate` calls the number of a row's true tags, when it breaks coverage down by that."""
 
@@ -107,11 +109,16 @@ class Tags(ClassifierTask[TagCases]):
 def _read_tags(values: Values, column: str, names: tuple[str, ...]) -> tuple[Bools, Bools]:
     """Return a batch's (n, K) mask, and which rows have a list. An empty list is a row with no tags."""
     lists = values.lists(column, names)
+    known = lists.is_valid().to_numpy(zero_copy_only=False)
     if _are_indicators(lists, len(names)):
-        raise InputError(
-            f"{values.batch.where(0)} onwards: {column} holds a 0 or 1 for each tag. "
-            "List each row's tags instead."
-        )
+        if names != tuple(map(str, range(len(names)))):
+            raise InputError(
+                f"{values.batch.where(0)} onwards: {column} holds a 0 or 1 for each tag, in no known order. "
+                "List each row's tags instead."
+            )
+        tags = np.zeros((len(lists), len(names)), bool)
+        tags[known] = flags(pc.is_in(lists.flatten(), pa.array(["1", "true"]))).reshape(-1, len(names))
+        return tags, known
     tags, unknown = tag_mask(lists, names)
     rejected = np.zeros(len(lists), bool)
     rejected[list(unknown)] = True
@@ -120,12 +127,16 @@ def _read_tags(values: Values, column: str, names: tuple[str, ...]) -> tuple[Boo
         lambda row: f"{column} has {unknown[row][:60]!r}, which is none of the tags ({listing(names)})",
         "Fix the row, add a probability column for the tag",
     )
-    return tags, lists.is_valid().to_numpy(zero_copy_only=False)
+    return tags, known
 
 
 def _are_indicators(lists: pa.Array, tags: int) -> bool:
-    """Where tags are numbered, a row such as [0, 1, 1, 0] would pass for the tags 0 and 1."""
+    """Whether every list has a 0 or a 1 for each tag, as the rows of a matrix do."""
     lengths = pc.unique(pc.list_value_length(lists).drop_null()).to_pylist()
-    if tags <= 2 or lengths != [tags]:
+    if lengths != [tags] or not set(pc.unique(lists.flatten()).to_pylist()) <= {"0", "1", "false", "true"}:
         return False
-    return set(pc.unique(lists.flatten()).to_pylist()) <= {"0", "1", "false", "true"}
+    # Of two numbered tags, [0, 1] also lists both, and a few rows may well all have both.
+    if tags == 2:
+        rows = {tuple(row) for row in lists.drop_null()[:_ROWS_TO_TELL].to_pylist()}
+        return not rows <= {("0", "1"), ("1", "0")} or len(lists) - lists.null_count >= _ROWS_TO_TELL
+    return tags > 2

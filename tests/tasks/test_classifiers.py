@@ -99,7 +99,7 @@ def test_bad_input_gets_one_line(tmp_path, table, options, message):
 
 
 @pytest.mark.parametrize("guarantee", ["all", "recall"])
-def test_tags_go_through_calibrate_score_evaluate_and_monitor(tmp_path, guarantee):
+def test_tags_go_through_calibrate_score_and_evaluate(tmp_path, guarantee):
     store, new = tmp_path / "store", TAGGED[1400:].assign(id=np.arange(600))
     result = otcp_dist.calibrate(TAGGED[:1400], store, guarantee=guarantee)
     assert (result["task"], result["guarantee"]) == ("tags", guarantee)
@@ -152,3 +152,21 @@ def test_a_multi_label_model_gives_tag_sets(tmp_path, model):
     found = scored(table[1500:], tmp_path, **options)
     assert found["covered"].mean() > 0.62
     assert found["size"].mean() < 5
+
+
+@pytest.mark.parametrize("tags", [2, 12])
+def test_a_table_of_matrices_has_an_indicator_for_each_tag(tmp_path, tags):
+    chances, true = CHANCES[:, :tags], TRUE[:, :tags]
+    found = [
+        otcp_dist.calibrate({"labels": labels, "p": chances}, tmp_path, method="lac")["threshold"]
+        for labels in (as_lists(true), true, true.astype(int))
+    ]
+    assert found == [found[0]] * 3
+
+
+def test_labels_may_be_a_matrix_of_one_column(tmp_path):
+    found = [
+        otcp_dist.calibrate({"label": labels, "logit": LOGITS}, tmp_path, method="lac")["threshold"]
+        for labels in (LABELS, LABELS[:, None])
+    ]
+    assert found[0] == found[1]
