@@ -26,6 +26,8 @@ _GROUP_ROWS = 2**20
 """With groups more are held, for what each group has of its own."""
 _NUMBERS_IN_MEMORY = 2**23
 """64 MB."""
+_SAFETY = 50
+"""A group that expects this many times the threshold rows that it needs will not fall short by chance."""
 _MOST_GROUPS_COUNTED = 10 * MAX_GROUPS
 """Most groups of a long tail have no fit row. This only bounds the memory of counting them."""
 
@@ -183,36 +185,37 @@ def _draw_within_groups(
     names = sorted(counts.known)
     totals = np.array([counts.known[name] for name in names])
     allowed = dict(zip(names, source.layout.task.fit_rows_allowed(totals, settings).tolist(), strict=True))
-    group = rows.cases.group
-    limits = np.array([allowed.get(name, 0) for name in group.names])
-    within = _place_in_group(group.codes) < limits[group.codes]
-    # A group's cutoff is the hash of the first row that it cannot spare.
-    spared = rows.take(~within)
-    codes, firsts = np.unique(spared.cases.group.codes, return_index=True)
-    hashes = split.hashes(spared)[firsts].tolist()
-    cutoffs = {spared.cases.group.names[code]: cutoff for code, cutoff in zip(codes, hashes, strict=True)}
-    drawn = _lowest(
-        split, counts, rows.take(within), _rows_wanted(settings, sum(allowed.values()), held), held
-    )
+    wanted = _rows_wanted(settings, sum(allowed.values()), held)
+    if len(names) == 1:
+        drawn = _lowest(split, counts, rows, wanted, held)
+        return replace(drawn, threshold_rows=counts.known - Counter({names[0]: drawn.fit_rows}))
+    within, cutoffs = _within_allowance(rows, split, allowed)
+    drawn = _lowest(split, counts, within, wanted, held)
     fitted = drawn.rows.cases.group.counts()
     if drawn.fit_rows > len(drawn.rows):
-        # Further fit rows are drawn unseen. Only groups that are sure to have rows left may give any.
+        # Further fit rows are drawn unseen, so only a group that expects many rows to be left may give any.
+        many = _SAFETY * rows_needed(settings.confidence)
         share, last_held = drawn.split.cutoff / LAST_HASH, int(split.hashes(drawn.rows)[-1])
         for name in names:
-            if (
-                len(names) == 1
-                or counts.known[name] * (1 - share) > 4 * rows_needed(settings.confidence) + 200
-            ):
+            if counts.known[name] * (1 - share) > many:
                 fitted[name] = int(counts.known[name] * share)
             else:
                 cutoffs[name] = min(cutoffs.get(name, LAST_HASH), last_held + 1)
     lower = {name: cutoff for name, cutoff in cutoffs.items() if cutoff < drawn.split.cutoff}
     return replace(
-        drawn,
-        split=replace(drawn.split, group_cutoffs=lower),
-        threshold_rows=counts.known - fitted,
-        typical=drawn.rows if len(drawn.rows) else _first(rows, held),
+        drawn, split=replace(drawn.split, group_cutoffs=lower), threshold_rows=counts.known - fitted
     )
+
+
+def _within_allowance(rows: Rows, split: Split, allowed: dict[str, int]) -> tuple[Rows, dict[str, int]]:
+    """Return each group's first rows, and as its cutoff the hash of the first row that it cannot spare."""
+    group = rows.cases.group
+    limits = np.array([allowed.get(name, 0) for name in group.names])[group.codes]
+    places = _place_in_group(group.codes)
+    first_beyond = np.flatnonzero(places == limits)
+    names = [group.names[code] for code in group.codes[first_beyond]]
+    cutoffs = dict(zip(names, split.hashes(rows)[first_beyond].tolist(), strict=True))
+    return rows.take(places < limits), cutoffs
 
 
 def _lowest(split: Split, counts: Counts, candidates: Rows, wanted: int, held: int) -> Draw:
@@ -223,7 +226,8 @@ def _lowest(split: Split, counts: Counts, candidates: Rows, wanted: int, held: i
     if wanted > held:
         cutoff = max(cutoff, _hash_for(wanted, counts.eligible.total()))
     fit_rows = wanted if wanted > held else len(rows)
-    return Draw(replace(split, cutoff=cutoff), counts, rows, fit_rows, Counter(), rows)
+    typical = rows if len(rows) else _first(candidates, held)
+    return Draw(replace(split, cutoff=cutoff), counts, rows, fit_rows, Counter(), typical)
 
 
 def _gather(source: Source, split: Split, count: int, pool: Pool) -> _Candidates:
