@@ -135,7 +135,8 @@ def draw(source: Source, settings: FitSettings, pool: Pool) -> Draw:
         wanted = _rows_wanted(settings, counts.eligible.total(), held)
         drawn = _lowest(split, counts, rows, wanted, held)
         return replace(drawn, threshold_rows=counts.known - counts.eligible)
-    return _draw_within_groups(source, settings, split, counts, rows, held)
+    drawn = _draw_within_groups(source, settings, split, counts, rows, held)
+    return drawn if len(drawn.rows) else replace(drawn, typical=_first(rows, held))
 
 
 def draw_all(source: Source, settings: FitSettings, pool: Pool) -> Draw:
@@ -226,8 +227,7 @@ def _lowest(split: Split, counts: Counts, candidates: Rows, wanted: int, held: i
     if wanted > held:
         cutoff = max(cutoff, _hash_for(wanted, counts.eligible.total()))
     fit_rows = wanted if wanted > held else len(rows)
-    typical = rows if len(rows) else _first(candidates, held)
-    return Draw(replace(split, cutoff=cutoff), counts, rows, fit_rows, Counter(), typical)
+    return Draw(replace(split, cutoff=cutoff), counts, rows, fit_rows, Counter(), rows)
 
 
 def _gather(source: Source, split: Split, count: int, pool: Pool) -> _Candidates:
