@@ -10,7 +10,7 @@ from otcp_dist.settings.base import Location, Names, Settings
 
 class ReadingSettings(Settings):
     model: Location | None = Field(
-        None, description="Predict with this model: module:attribute, or a skops or joblib file you trust."
+        None, description="Predict with this model: module:attribute, or a saved model that you trust."
     )
     features: Names = Field(
         (), description="The columns that --model takes (default: those it was fitted on)."

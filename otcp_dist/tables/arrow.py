@@ -1,24 +1,11 @@
 """Small questions about Arrow arrays, and changes to them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from otcp_dist.arrays import Array, Bools
-
-
-def from_numpy(values: Array, valid: Bools | None = None) -> pa.Array:
-    return pa.array(values, mask=None if valid is None else ~valid)
-
-
-def from_strings(texts: Sequence[str]) -> pa.Array:
-    return pa.array(texts, pa.string())
-
-
-def to_numpy(array: pa.Array) -> Array:
-    values: Array = array.to_numpy(zero_copy_only=False)
-    return values
+from otcp_dist.arrays import Bools
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -35,6 +22,10 @@ def decoded(array: pa.Array) -> pa.Array:
     """Return the array with no dictionary encoding, and with any text as plain strings."""
     if pa.types.is_dictionary(array.type):
         return decoded(array.dictionary).take(array.indices)
+    if array.type == pa.uuid():  # Spark does not read this type, and Polars shows its bytes.
+        return pa.array([each and str(each) for each in array.to_pylist()], pa.string())
+    if isinstance(array.type, pa.JsonType):
+        return decoded(array.storage)
     return array.cast(pa.string()) if is_text(array.type) else array
 
 

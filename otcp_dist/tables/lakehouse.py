@@ -1,7 +1,7 @@
 """Tables that keep a log beside their Parquet files. Files whose rows were deleted stay in the folder."""
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -12,23 +12,26 @@ from otcp_dist.files import FileSystem, for_each, is_local, list_names
 _EXPORT = "Export its current rows as plain Parquet, or load them and pass the data frame."
 
 
-def live_files(fs: FileSystem, root: str, paths: Sequence[str], location: str) -> list[str]:
-    """Return the paths without the dead files of any Delta table. Other formats with a log are refused.
+def delta_tables(fs: FileSystem, root: str, paths: Sequence[str], location: str) -> dict[str, set[str]]:
+    """Return the live files of each Delta table among the paths, by its folder. Other formats are refused.
 
     `root` is the folder that the paths were found in. It may be a table, hold tables, or be part of one.
     """
-    live = list(paths)
+    tables = {}
     folders = sorted(_possible_tables(root, paths))
     for folder, kind in zip(folders, for_each(fs, lambda each: _format(fs, each), folders), strict=True):
         if kind == "Delta":
-            current = _delta_files(fs, folder)
-            lost = [path for path in current.difference(paths) if not fs.exists(path)]
-            if lost:
-                raise InputError(f"{location}: the Delta log lists {lost[0]}, which is missing. Restore it.")
-            live = [path for path in live if path in current or not path.startswith(f"{folder}/")]
+            tables[folder] = _delta_files(fs, folder)
+            for path in tables[folder].difference(paths):
+                if not fs.exists(path):
+                    raise InputError(f"{location}: the Delta log lists {path}, which is missing. Restore it.")
         elif kind:
             raise InputError(f"{location} is {kind} table, whose files may hold deleted rows. {_EXPORT}")
-    return live
+    return tables
+
+
+def is_live(path: str, tables: Mapping[str, set[str]]) -> bool:
+    return all(path in live for folder, live in tables.items() if path.startswith(f"{folder}/"))
 
 
 def _possible_tables(root: str, paths: Sequence[str]) -> set[str]:

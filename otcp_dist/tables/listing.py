@@ -12,7 +12,7 @@ from otcp_dist.errors import InputError
 from otcp_dist.files import FileSystem, absolute, for_each, is_local, open_location, reaching
 from otcp_dist.tables.file import File, stamp_of
 from otcp_dist.tables.formats import detect
-from otcp_dist.tables.lakehouse import live_files
+from otcp_dist.tables.lakehouse import delta_tables, is_live
 
 __all__ = ["INCOMPLETE", "INCOMPLETE_PART", "OUTPUT_SUFFIX", "File", "list_files", "walk", "zarr_stamp"]
 
@@ -30,6 +30,7 @@ _HIDDEN = re.compile(r"(^|/)(\.|~\$|_[^/=]*(/|$))")
 _BEING_WRITTEN = re.compile(
     r"\.(te?mp|part|partial|filepart|crdownload|inprogress|_COPYING_)$", re.IGNORECASE
 )
+_BACKUP = re.compile(r"(\.(bak|backup|old|orig)|~)$", re.IGNORECASE)
 _ZARR_ROOT = re.compile(r"(.*)/(zarr\.json|\.zgroup|\.zarray)")
 _MODEL_IN_STORE = re.compile(r"(.*)/claims/00000000\.json")
 
@@ -44,15 +45,19 @@ def list_files(location: str, allow_empty: bool = False) -> list[File]:
         if fs.isfile(path):
             kind = detect.format_of_named_file(path, partial(_head, fs, path))
             return [_file(fs, path, posixpath.basename(path), kind, fs.info(path))]
-        root, found = (path.rstrip("/"), walk(fs, path)) if fs.isdir(path) else _expand(fs, path)
+        root, found = _search(fs, path)
+        logs = delta_tables(fs, root, list(found), location)
+        if logs:  # A commit since the search may have added files.
+            found = {name: each for name, each in _search(fs, path)[1].items() if is_live(name, logs)}
         files = _tables(fs, root, found, location)
         if not (files or allow_empty):
             problem = ": no such file or folder"
             if found or fs.isdir(path):
                 problem = " holds no Parquet, CSV or Zarr data, nor Feather or JSON Lines"
             raise InputError(f"{location}{problem}. Check the path.")
-    if not allow_empty:
-        _refuse_copies(files, location)
+    if allow_empty:  # Nobody is there to be asked, and a backup is no new file.
+        return [file for file in files if not _BACKUP.search(file.name)]
+    _refuse_copies(files, location)
     return files
 
 
@@ -74,8 +79,10 @@ def walk(fs: FileSystem, folder: str, above: Sequence[str] = ()) -> dict[str, De
     return found
 
 
-def _expand(fs: FileSystem, pattern: str) -> tuple[str, dict[str, Details]]:
-    """Return the folder that a glob starts in, and its files. A folder that exists is never a pattern."""
+def _search(fs: FileSystem, pattern: str) -> tuple[str, dict[str, Details]]:
+    """Return a folder, or the one that a glob starts in, and its files. What exists is never a pattern."""
+    if fs.isdir(pattern):
+        return pattern.rstrip("/"), walk(fs, pattern)
     root = posixpath.dirname(pattern)
     while glob.has_magic(root) and not fs.isdir(root):
         root = posixpath.dirname(root)
@@ -97,7 +104,7 @@ def _tables(fs: FileSystem, root: str, found: Mapping[str, Details], location: s
     # A store inside the data's folder holds Zarr and Parquet of its own.
     models = [folder for folder in _folders_with(_MODEL_IN_STORE, found) if folder.startswith(f"{root}/")]
     stores = _folders_with(_ZARR_ROOT, _outside(models, found))
-    paths = live_files(fs, root, _outside(models + stores, found), location)
+    paths = _outside(models + stores, found)
     paths = [path for path in paths if not (_HIDDEN.search(name_of(path)) or _BEING_WRITTEN.search(path))]
     paths = _without_aliases(paths, found)
 

@@ -14,8 +14,9 @@ from otcp_dist.settings.columns import ColumnSettings
 from otcp_dist.tables.models import libraries
 from otcp_dist.tables.models.answers import Kind, as_matrix, called, reason, unusable_rows, unusable_value
 from otcp_dist.tables.models.columns import find_features, require_same_order
+from otcp_dist.tables.models.fingerprint import is_same_model
 from otcp_dist.tables.models.fitted import Examples, Input, fitted_inputs
-from otcp_dist.tables.models.loading import Address, is_same_model, load, load_verified
+from otcp_dist.tables.models.loading import Address, load, load_verified
 from otcp_dist.tables.names import class_key, listing
 from otcp_dist.tables.table import Table
 from otcp_dist.tables.values import Values

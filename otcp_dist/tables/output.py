@@ -35,7 +35,6 @@ from otcp_dist.tables.staging import StagedFiles, staging_in
 from otcp_dist.tables.writing import Batches, stream_parquet
 
 SUCCESS = "_SUCCESS"
-MANIFEST = SUCCESS
 _FINISHED = (SUCCESS, "_otcp.json")
 """The files that mark a whole folder. The first release wrote the second."""
 _STAGING = "_otcp_staging"
@@ -59,27 +58,24 @@ class Output:
         """Begin, for a block that writes the parts and commits them. If it fails, its traces are removed.
 
         A run that is interrupted, and so has not failed, keeps its finished parts for the next one.
+        `inputs` is `Table.files`: a folder that holds any of them is refused.
         """
         fs, root = open_location(self.url)
         with reaching(self.url):
             self._check_is_ours(fs, root, inputs)
             is_new = not fs.exists(root)
         try:
-            yield self.begin(inputs)
+            yield self.begin()
         except Exception:
             # The storage itself may be what failed, and that first error is the one to report.
             with suppress(OtcpError), reaching(self.url):
                 self._abandon(fs, root, is_new)
             raise
 
-    def begin(self, inputs: Iterable[str] = ()) -> set[int]:
-        """Claim the folder, and return the parts that an interrupted run finished.
-
-        `inputs` is `Table.files`: a folder that holds any of them is refused.
-        """
+    def begin(self) -> set[int]:
+        """Claim the folder, and return the parts that an interrupted run finished."""
         fs, root = open_location(self.url)
         with reaching(self.url):
-            self._check_is_ours(fs, root, inputs)
             staging = self._staging(fs, root)
             if not set(_FINISHED) & set(list_names(fs, root)):
                 write_atomically(fs, f"{root}/{INCOMPLETE}", _INCOMPLETE_TEXT)
@@ -101,7 +97,7 @@ class Output:
             receipt = {"index": index, "ticket": ticket, "summary": summarize()}
             write_atomically(fs, f"{staging.folder}/{index}.json", json.dumps(receipt).encode())
 
-    def commit(self, facts: object = None) -> list[dict[str, Any]]:
+    def commit(self) -> list[dict[str, Any]]:
         """Put the staged parts in place of any earlier ones, and return their summaries in order."""
         fs, root = open_location(self.url)
         staging = self._staging(fs, root)

@@ -84,6 +84,8 @@ class StagedUploads(StagedFiles):
             self.fs.call_s3("list_parts", MaxParts=1, **ticket["upload"])
         except FileNotFoundError:  # It was completed, or a rule of the bucket has ended it.
             return False
+        except PermissionError:  # Listing takes a right of its own. Completing will check the parts anyway.
+            return True
         return True
 
     def publish(self, ticket: Ticket, target: str) -> None:

@@ -11,14 +11,12 @@ import pyarrow.compute as pc
 from otcp_dist.arrays import Array, Bools, Ints
 from otcp_dist.errors import InputError
 from otcp_dist.keys import Keys, distinct_text
-from otcp_dist.spelling import MISSING_WORDS, UNKNOWN, class_places
+from otcp_dist.spelling import UNKNOWN, class_places
 from otcp_dist.tables.arrow import decoded, flags, is_list, is_text
 from otcp_dist.tables.lists import split_cell
 from otcp_dist.tables.names import Columns, listing
 from otcp_dist.tables.numbers import OTHER_MARK, ambiguous, in_plain_spelling, without_missing
 from otcp_dist.tables.partition import Batch, Spelling
-
-__all__ = ["MISSING_WORDS", "Values"]
 
 _MARKS = {".": "point", ",": "comma"}
 

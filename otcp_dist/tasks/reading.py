@@ -26,10 +26,10 @@ def read_rows(partition: Partition, layout: Layout) -> Iterator[Rows[Any]]:
     named = (*layout.task.columns_read(layout), *shared, *layout.extra)
     columns = list(dict.fromkeys(name for name in named if name))
     size = min(BATCH_ROWS, _BATCH_VALUES // max(len(columns), len(layout.names)))
-    # A key, or a column that is copied to the output, must stay as it is written.
-    as_written = {*shared, *layout.extra, *(layout.model.features if layout.model else ())}
+    # A key, a feature, or a column that is copied to the output, may be text that only looks like a number.
+    as_written = {*shared, *layout.extra, *layout.features, *(layout.model.features if layout.model else ())}
     measured = layout.truths if layout.task.sizes_are_volumes else ()
-    numbers = {name for name in (*measured, *layout.predictions, *layout.features) if name} - as_written
+    numbers = {name for name in (*measured, *layout.predictions) if name} - as_written
     for batch in partition.batches(columns, size, numbers):
         values = Values(batch, partition.spelling, layout.skip_invalid)
         rows = _read_batch(values, partition, layout)

@@ -1,6 +1,10 @@
 """Predictions computed while reading."""
 
+import inspect
 import json
+import os
+import subprocess
+import sys
 
 import joblib
 import numpy as np
@@ -15,6 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from otcp_dist.store import codec
+from otcp_dist.tables.models.fingerprint import fingerprint_of, is_same_model
 from tests.tables.reading import read, refusal
 
 FRAME = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 4)), columns=["x_1", "x_2", "y_a", "y_b"])
@@ -80,3 +85,28 @@ def test_mistakes_are_named(tmp_path):
     assert "gives 2 values for each row, not the 1 of a" in refusal(FRAME, model=path, target="y_a")
     assert "the model failed (ValueError" in refusal(FRAME.assign(x_1=np.nan), model=path)
     assert "--features takes in y_a" in refusal(FRAME, model=f"{__name__}:doubled", features="x_1,y_a")
+
+
+FINGERPRINTS = """
+import pickle, numpy as np
+from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.feature_extraction.text import TfidfVectorizer
+from otcp_dist.tables.models.fingerprint import fingerprint_of
+x = np.random.default_rng(0).normal(size=(99, 2))
+for y, words in ((x[:, 0], ["a cat", "the dog"]), (x[:, 1], ["a cat", "the eel"])):
+    models = [RandomForestRegressor(3, random_state=0).fit(x, y), TfidfVectorizer().fit(words)]
+    for model in [*pickle.loads(pickle.dumps(models)), HistGradientBoostingRegressor(max_iter=2).fit(x, y)]:
+        print(fingerprint_of(model).partition("+")[2])
+"""
+
+
+def test_an_object_s_fingerprint_is_the_same_in_every_process_and_follows_what_it_learned():
+    command = [sys.executable, "-c", FINGERPRINTS]
+    first, second = (subprocess.check_output(command, env=os.environ | {"OMP_NUM_THREADS": n}) for n in "12")
+    assert first == second
+    assert len(set(first.split())) == 6
+
+
+def test_the_fingerprints_that_format_1_stored_still_match():
+    assert is_same_model(fingerprint_of(doubled), joblib.hash(inspect.getsource(doubled), "sha1"))
+    assert is_same_model(fingerprint_of(NEIGHBORS), joblib.hash(NEIGHBORS, "sha1"))

@@ -257,3 +257,15 @@ def test_outputs_in_another_order_than_the_table_s_are_noticed(tmp_path):
     assert refusal(table, model=tmp_path / "model.joblib").endswith("--target y_c,y_a,y_b")
     _, rows = read(table, model=tmp_path / "model.joblib", target="y_c,y_a,y_b")
     assert_allclose(rows.cases.scores[:, [0, 2]], 0, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("name", "suffix"),
+    [("xgboost", "json"), ("xgboost booster", "ubj"), ("lightgbm booster", "txt"), ("catboost", "cbm")],
+)
+def test_a_library_s_own_file_is_a_model(tmp_path, name, suffix):
+    model, inputs = REGRESSORS[name]()
+    model.save_model(str(tmp_path / f"model.{suffix}"))
+    FRAME.iloc[:, ::-1].assign(y=Y).to_csv(tmp_path / "a.csv", index=False)
+    _, rows = read(tmp_path / "a.csv", model=tmp_path / f"model.{suffix}")
+    assert_allclose(rows.cases.prediction[:, 0], model.predict(inputs))

@@ -24,11 +24,12 @@ def write(output, index, value=0):
     pickle.loads(pickle.dumps(output)).write_part(index, iter(batches), lambda: {"part": index})
 
 
-def run(url, key, parts, value=0):
+def run(url, key, parts, value=0, inputs=()):
     output = Output(str(url), key, parts)
-    for index in sorted(set(range(parts)) - output.begin(), reverse=True):
-        write(output, index, value)
-    return output.commit()
+    with output.writing(inputs) as finished:
+        for index in sorted(set(range(parts)) - finished, reverse=True):
+            write(output, index, value)
+        return output.commit()
 
 
 def test_parts_read_in_order_and_a_rerun_leaves_none_stale(tmp_path):
@@ -104,11 +105,11 @@ def test_a_commit_that_stops_midway_is_unreadable_until_run_again(tmp_path, monk
 def test_folders_of_others_are_refused(tmp_path):
     regression().to_parquet(tmp_path / "part-00000.parquet")
     with pytest.raises(InputError, match=r"holds part-00000\.parquet"):
-        Output(str(tmp_path), "key", 1).begin()
+        run(tmp_path, "key", 1)
     with pytest.raises(InputError, match="is a file"):
-        Output(str(tmp_path / "part-00000.parquet"), "key", 1).begin()
+        run(tmp_path / "part-00000.parquet", "key", 1)
     with pytest.raises(InputError, match="holds the input"):
-        Output(str(tmp_path), "key", 1).begin([str(tmp_path / "data.csv")])
+        run(tmp_path, "key", 1, inputs=[str(tmp_path / "data.csv")])
     assert os.listdir(tmp_path) == ["part-00000.parquet"]
 
 

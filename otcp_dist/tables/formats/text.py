@@ -79,8 +79,10 @@ def _next_line(stream: Any, byte: int) -> int:
 def read_range(file: File, start: int, stop: int) -> bytes:
     """Return the bytes of a range, with a line end after the last."""
     with file.open(ahead=1 << 12) as stream:
-        stream.seek(start)
-        text: bytes = stream.read(stop - start)
+        # A small file is fetched whole, since a plain web server cannot start in the middle.
+        first = 0 if file.size <= RANGE_BYTES else start
+        stream.seek(first)
+        text: bytes = stream.read(stop - first)[start - first :]
     return text if text.endswith((b"\n", b"\r")) else text + b"\n"
 
 

@@ -2,6 +2,10 @@
 
 import datetime
 import json
+import threading
+import uuid
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import dask.dataframe as dd
 import numpy as np
@@ -165,3 +169,21 @@ def test_a_dask_frame_that_changes_between_passes_is_refused():
     shuffled = frame.map_partitions(pd.DataFrame.sample, frac=1, meta=frame)
     assert "Call persist() on it first" in refusal(shuffled)
     assert sorted(scores(shuffled.persist())) == list(range(100))
+
+
+def test_a_uuid_is_an_id_in_text(tmp_path):
+    key = uuid.UUID(int=7)
+    pq.write_table(pa.table({"id": pa.array([key.bytes], pa.uuid()), "s": [1.0]}), tmp_path / "a.parquet")
+    assert read(tmp_path)[1].id.to_pylist() == [str(key)]
+
+
+def test_a_csv_file_on_a_web_server_that_sends_only_whole_files(tmp_path):
+    (tmp_path / "a.csv").write_text("s\n" + "1.5\n" * 100_000)
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    ) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            assert scores(f"http://127.0.0.1:{server.server_port}/a.csv") == [1.5] * 100_000
+        finally:
+            server.shutdown()
