@@ -95,11 +95,13 @@ from otcp_dist.tables.models.fingerprint import fingerprint_of
 x = np.random.default_rng(0).normal(size=(99, 2))
 for y, words in ((x[:, 0], ["a cat", "the dog"]), (x[:, 1], ["a cat", "the eel"])):
     models = [RandomForestRegressor(3, random_state=0).fit(x, y), TfidfVectorizer().fit(words)]
-    for model in [*pickle.loads(pickle.dumps(models)), HistGradientBoostingRegressor(max_iter=2).fit(x, y)]:
+    models.append(HistGradientBoostingRegressor(max_iter=2, random_state=0).fit(x, y))
+    for model in pickle.loads(pickle.dumps(models)):
         print(fingerprint_of(model).partition("+")[2])
 """
 
 
+@pytest.mark.slow
 def test_an_object_s_fingerprint_is_the_same_in_every_process_and_follows_what_it_learned():
     command = [sys.executable, "-c", FINGERPRINTS]
     first, second = (subprocess.check_output(command, env=os.environ | {"OMP_NUM_THREADS": n}) for n in "12")
