@@ -3,6 +3,8 @@
 The test only delivers files, and starts the runs that the schedules would, so as not to wait for the clock.
 """
 
+import logging
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -28,7 +30,7 @@ def cluster():
         threads_per_worker=2,
         host="127.0.0.1",
         dashboard_address="127.0.0.1:0",
-        silence_logs="error",
+        silence_logs=logging.ERROR,
     ) as made:
         yield made
 
