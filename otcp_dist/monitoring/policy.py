@@ -13,7 +13,7 @@ from otcp_dist.settings.policy import PolicySettings
 _ENOUGH_TO_FIT = 1000
 """A fit reads older windows until it has this many rows."""
 _LONGEST_FIT = 6
-"""It does so for at most this many times `warmup` windows: a year of days, by default."""
+"""A fit goes back at most this many times `warmup` windows: a year of days, by default."""
 _HEADROOM, _HEADROOM_AFTER_DRIFT = 5, 2
 """A threshold wants this many times the rows that it needs, so that it is steady and can serve higher levels.
 After an alarm it makes do with fewer, since older rows are from before the drift."""
@@ -63,10 +63,14 @@ class Policy:
     def recent(self) -> int:
         return self.settings.recent or max(1, self.settings.warmup // 8)
 
+    @property
+    def longest_fit(self) -> int:
+        return _LONGEST_FIT * self.settings.warmup
+
     def horizon(self, confidence: float) -> int:
         """Return the most windows with rows that a recalibration can read."""
         reach = max(_HEADROOM * rows_needed(confidence), self.settings.warmup)
-        return reach + _LONGEST_FIT * self.settings.warmup
+        return reach + self.longest_fit
 
     def plan(
         self, rows: Mapping[int, int], confidence: float, anew: bool, drift_since: int | None = None
@@ -102,7 +106,7 @@ class Policy:
         """Return the windows of a new map, which end where the thresholds' windows begin."""
         warmup = self.settings.warmup
         start = min(max(rows) + 1 - warmup, stop - min(warmup // 2, warmup - self.recent))
-        earlier = sorted((window for window in rows if window < stop), reverse=True)[: _LONGEST_FIT * warmup]
+        earlier = sorted((window for window in rows if window < stop), reverse=True)[: self.longest_fit]
         if earlier:
             enough = np.searchsorted(np.cumsum([rows[window] for window in earlier]), _ENOUGH_TO_FIT)
             start = min(start, earlier[min(enough, len(earlier) - 1)])

@@ -32,7 +32,9 @@ def run(job: BacktestJob, session: Session) -> Result:
     rules = Rules.of(job)
     windows = rules.policy.windows
     source = with_clock(session.stage("plan", Source.open, job, session.pool), windows)
-    layout = source.layout if windows.by_time else replace(source.layout, time=None)
+    layout = replace(
+        source.layout, time=source.layout.time if windows.by_time else None, time_is_unnamed=False
+    )
     layout.task.check(rules.fit)
     most = min(job.max_rows, _MAX_NUMBERS // (2 * len(layout.names) + len(layout.features)))
     share = min(1.0, most / max(source.rows, 1))

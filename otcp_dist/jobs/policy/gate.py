@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -60,6 +60,7 @@ class Gate:
     """Whether the candidate is the current version with new thresholds."""
     refused_since: int | None = None
     """If candidates keep being refused: the windows from the first refusal to these threshold rows."""
+    _samples: dict[Layout, Rows[Any] | None] = field(default_factory=dict)
 
     def verdict(self) -> Verdict:
         verdict = self._on_unseen_rows()
@@ -68,12 +69,13 @@ class Gate:
         fault, waited = self._fault(verdict.size_ratio)
         if fault is None:
             return verdict
-        if waited or self._replaces_a_failure() or self._widening_has_lasted():
-            why = "the change has lasted"
-            if self._replaces_a_failure():
-                why = f"{self.sound[-1].version} fails on the newest rows, and earlier versions were like it"
-            return replace(verdict, reason=f"{verdict.reason} It {fault}, but {why}.")
-        return replace(verdict, passed=False, reason=f"{verdict.reason} But it {fault}.")
+        if self._replaces_a_failure():
+            excuse = f"{self.sound[-1].version} fails on the newest rows, and an earlier version was as wide"
+        elif waited or self._widening_has_lasted():
+            excuse = "the change has lasted"
+        else:
+            return replace(verdict, passed=False, reason=f"{verdict.reason} But it {fault}.")
+        return replace(verdict, reason=f"{verdict.reason} It {fault}, but {excuse}.")
 
     def _on_unseen_rows(self) -> Verdict:
         rows = self.unseen(self.candidate.layout)
@@ -122,9 +124,8 @@ class Gate:
             return None, False
         ratio, version = self._width_ratios[self._typical], self._typical.version
         if ratio > 1:
-            fault = f"is {ratio:.3g} times as wide as {version}, which suggests bad data"
-            return fault, waited >= self.recent - 1
-        return f"is {1 / ratio:.3g} times narrower than {version}, which suggests bad data", waited >= 0
+            return f"is {ratio:.3g} times as wide as {version}", waited >= self.recent - 1
+        return f"is {1 / ratio:.3g} times narrower than {version}", waited >= 0
 
     def _replaces_a_failure(self) -> bool:
         """Whether the current version fails on the newest rows, and a familiar candidate covers them."""
@@ -191,10 +192,6 @@ class Gate:
             rows = self.newest(version.layout)
             self._samples[version.layout] = None if rows is None else at_most(rows, _SIZE_ROWS)
         return self._samples[version.layout]
-
-    @cached_property
-    def _samples(self) -> dict[Layout, Rows[Any] | None]:
-        return {}
 
     @property
     def _windows(self) -> Windows:

@@ -12,6 +12,7 @@ from otcp_dist.arrays import Ints
 from otcp_dist.jobs.monitor.outcomes import cells_of
 from otcp_dist.jobs.policy.gate import COMPARED_VERSIONS, Verdict
 from otcp_dist.jobs.policy.loop import Refusal, find_broken, signs_by_window
+from otcp_dist.jobs.policy.sizes import with_quick_sizes
 from otcp_dist.jobs.policy.step import Outcome, Rules, step
 from otcp_dist.jobs.serve.deliveries import Count
 from otcp_dist.jobs.serve.recent import in_service
@@ -80,7 +81,8 @@ class KeptVersions:
 
     def add(self, candidate: Calibration, verdict: Verdict) -> Calibration:
         name, facts = f"v{len(self._attempts) + 1}", candidate.facts
-        candidate, self._attempts[facts.attempt] = replace(candidate, version=name), name
+        candidate = replace(with_quick_sizes(candidate), version=name)
+        self._attempts[facts.attempt] = name
         if verdict.passed:
             self._sound.append(candidate)
             self._refusals = [replace(each, stands=False) for each in self._refusals]

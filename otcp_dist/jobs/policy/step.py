@@ -6,9 +6,10 @@ from functools import partial
 from typing import Self
 
 from otcp_dist.errors import InputError
-from otcp_dist.jobs.policy.candidate import Candidate, Maker
+from otcp_dist.jobs.policy.candidate import Candidate, refitted, renewed
 from otcp_dist.jobs.policy.gate import Gate, Verdict
 from otcp_dist.jobs.policy.loop import Refusal, Stream, Versions
+from otcp_dist.jobs.policy.trailing import Trailing
 from otcp_dist.monitoring.policy import Plan, Policy
 from otcp_dist.runtime.session import Session
 from otcp_dist.settings.base import Settings
@@ -67,8 +68,8 @@ def step(stream: Stream, versions: Versions, rules: Rules, session: Session) -> 
     observed = observe(stream, versions, rules)
     outcome = Outcome(observed, observed.current)
     if observed.plan is not None:
-        maker = Maker(stream, rules.policy, observed.plan, observed.counts, session)
-        outcome = _recalibrate(maker, observed, versions, rules)
+        trailing = Trailing(stream, rules.policy, observed.plan, observed.counts)
+        outcome = _recalibrate(trailing, observed, versions, rules, session)
     if outcome.serving is None:
         return outcome
     level = stream.controller_level(outcome.serving) if rules.policy.follows_controller else None
@@ -136,15 +137,19 @@ def _map_end(current: Calibration, plan: Plan, policy: Policy) -> int | None:
     return map_end if map_end <= plan.windows.stop + policy.settings.label_delay + policy.recent else None
 
 
-def _recalibrate(maker: Maker, observed: Observation, versions: Versions, rules: Rules) -> Outcome:
-    windows, end, refusals = rules.policy.windows, maker.plan.windows.stop, versions.refusals()
+def _recalibrate(
+    trailing: Trailing, observed: Observation, versions: Versions, rules: Rules, session: Session
+) -> Outcome:
+    windows, end, refusals = rules.policy.windows, trailing.plan.windows.stop, versions.refusals()
     try:
-        candidate = _renewed(maker, observed, refusals) or maker.refitted(rules.fit)
+        candidate = _renewed(trailing, observed, refusals, session)
+        if candidate is None:
+            candidate = refitted(observed.current, rules.fit, trailing, session)
     except InputError as error:
         return Outcome(observed, observed.current, failure=error)
     calibration = candidate.calibration.at(None).with_facts(
-        model_version=maker.stream.model,
-        recipe=maker.stream.recipe,
+        model_version=trailing.stream.model,
+        recipe=trailing.stream.recipe,
         attempt=observed.attempt,
         map_until=windows.start(candidate.map_end) - 1,
         made_at=windows.start(end),
@@ -153,33 +158,35 @@ def _recalibrate(maker: Maker, observed: Observation, versions: Versions, rules:
     gate = Gate(
         calibration,
         versions.sound(),
-        newest=maker.newest,
-        unseen=partial(maker.held_out, candidate),
+        newest=trailing.newest,
+        unseen=partial(trailing.held_out, candidate.held_times),
         settings=rules.gate,
         recent=rules.policy.recent,
         keeps_map=candidate.keeps_map,
         refused_since=_refused_since(refusals, range(candidate.threshold_start, end), rules.policy),
     )
-    verdict = maker.session.stage("gate", gate.verdict)
+    verdict = session.stage("gate", gate.verdict)
     verdict = replace(verdict, reason=f"{_occasion(observed, rules.policy)} {verdict.reason}")
-    calibration = maker.session.stage("publish", versions.add, calibration, verdict)
+    calibration = session.stage("publish", versions.add, calibration, verdict)
     serving = calibration if verdict.passed else observed.current
     return Outcome(observed, serving, candidate=replace(candidate, calibration=calibration), verdict=verdict)
 
 
-def _renewed(maker: Maker, observed: Observation, refusals: Sequence[Refusal]) -> Candidate | None:
+def _renewed(
+    trailing: Trailing, observed: Observation, refusals: Sequence[Refusal], session: Session
+) -> Candidate | None:
     """Return the current map with new thresholds, or None if a new map is due."""
-    current, policy, own = observed.current, maker.policy, maker.stream.layout
+    current, policy, own = observed.current, trailing.policy, trailing.stream.layout
     if current is None or observed.misfit or not policy.rolls:
         return None
-    map_end = _map_end(current, maker.plan, policy)
+    map_end = _map_end(current, trailing.plan, policy)
     if map_end is None or (own.grouped and not current.layout.grouped):
         return None
     # While a new map keeps being refused, the old one must go on getting new thresholds.
-    lately = policy.windows.start(maker.plan.windows.stop - policy.recent)
+    lately = policy.windows.start(trailing.plan.windows.stop - policy.recent)
     kept_until = policy.windows.start(map_end) - 1
     was_refused = any(lately < each.made_at and each.map_until != kept_until for each in refusals)
-    return maker.renewed(current, map_end, may_refit=not was_refused)
+    return renewed(current, map_end, not was_refused, trailing, session)
 
 
 def _refused_since(refusals: Sequence[Refusal], thresholds: range, policy: Policy) -> int | None:

@@ -1,14 +1,18 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
 import otcp_dist
 from otcp_dist import InputError
 from otcp_dist.jobs.policy import candidate
+from otcp_dist.jobs.policy.sizes import with_quick_sizes
+from otcp_dist.store.calibration import Calibration
+from otcp_dist.store.versions import Store
 from tests.helpers import otcp_json, write
-from tests.streams import label_table, stream
+from tests.streams import DAY, START, label_table, stream
 
 QUICK = {"method": "ellipsoid", "warmup": 16, "refit_every": 10}
 
@@ -105,3 +109,49 @@ def test_too_little_history_is_refused(rng):
         otcp_dist.backtest(stream(rng, 10))
     with pytest.raises(InputError, match=r"No window could be calibrated for.* needs 99 "):
         otcp_dist.backtest(stream(rng, 20, rows=2), confidence=0.99, **QUICK)
+
+
+def test_a_threshold_reaches_back_for_the_blocks_that_it_needs(rng):
+    table = stream(rng, 70, rows=100, batch=np.repeat(np.arange(70), 100))
+    result = otcp_dist.backtest(table, block="batch", method="ellipsoid")
+    assert (result["recalibrations"], result["refits"]) == (10, 1)
+
+
+def seasonal(rng, days, first_day=0, unit=1.0):
+    """Errors grow with the predictions, which follow a season of 40 days."""
+    frame = stream(rng, days, first_day, rows=60).to_pandas()
+    season = np.sin((first_day + np.arange(len(frame)) / 60) * np.pi / 20)
+    for name in "ab":
+        level = np.exp(season + 0.5 * rng.normal(size=len(frame)))
+        frame[f"pred_{name}"] = level
+        frame[f"y_{name}"] = level + unit * level * rng.normal(size=len(frame))
+    return frame
+
+
+@pytest.mark.parametrize(("old_unit", "oldest_day"), [(1, 0), (50, 20)])
+def test_a_frame_is_also_fitted_on_older_windows_back_to_the_last_gross_change(
+    rng, monkeypatch, old_unit, oldest_day
+):
+    fitted, fit = [], candidate.fit
+
+    def spy_fit(source, *rest):
+        fitted.append((source.origin.time - START.astype(int)) // DAY)
+        return fit(source, *rest)
+
+    monkeypatch.setattr(candidate, "fit", spy_fit)
+    table = pd.concat([seasonal(rng, 20, unit=old_unit), seasonal(rng, 64, 20)])
+    result = otcp_dist.backtest(table, method="ellipsoid", warmup=20, refit_every=30)
+    assert fitted[-1].max() >= 70
+    assert oldest_day <= fitted[-1].min() <= oldest_day + 12
+    late = result["windows"][35:]
+    assert np.mean([window["coverage"] for window in late]) == pytest.approx(0.9, abs=0.03)
+    widths = [window["mean_width"] for window in late]
+    assert max(widths) > 3 * min(widths)
+
+
+def test_interpolated_volumes_are_those_of_the_stored_version(rng, tmp_path):
+    otcp_dist.calibrate(stream(rng, 10), store=tmp_path, adapt="off", grid_size=32)
+    stored = Calibration.load(Store(tmp_path))
+    for level in (0.75, 0.9, 0.99):
+        volume = with_quick_sizes(stored).predictor.volume(level).value
+        assert volume == pytest.approx(stored.predictor.volume(level).value, rel=0.03)
