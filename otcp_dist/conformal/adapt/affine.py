@@ -8,7 +8,7 @@ import numpy as np
 from otcp_dist.arrays import Floats
 from otcp_dist.conformal.adapt import Correlations, Frame, kernels
 from otcp_dist.conformal.adapt.encoding import Encoding, evenly
-from otcp_dist.conformal.adapt.network import Network, Parts, train
+from otcp_dist.conformal.adapt.network import Network, Parts, Size, train
 from otcp_dist.conformal.adapt.trend import PowerLaws, Trend
 from otcp_dist.conformal.geometry.whitening import by_covariance
 
@@ -56,10 +56,10 @@ class Affine:
         kind = "affine" if parts.centre else "scale"
         return cls(kind, encoding, trend, Network.empty(encoding.width, errors.shape[1]))
 
-    def with_network(self, inputs: Floats, errors: Floats, parts: Parts, units: int, seed: int) -> Self:
+    def with_network(self, inputs: Floats, errors: Floats, parts: Parts, size: Size, seed: int) -> Self:
         """Train a network on what the trend leaves."""
         residuals = self.frame(inputs).standardise(errors)
-        return replace(self, network=train(self.encoding(inputs), residuals, parts, units, seed))
+        return replace(self, network=train(self.encoding(inputs), residuals, parts, size, seed))
 
     def discounted(self, inputs: Floats, errors: Floats, confidence: float) -> Self:
         """Take the largest discount that leaves the widest fifth of the regions about well enough covered."""

@@ -16,7 +16,7 @@ from otcp_dist.conformal import folds
 from otcp_dist.conformal.adapt.affine import Affine
 from otcp_dist.conformal.adapt.dependence import depends
 from otcp_dist.conformal.adapt.encoding import evenly
-from otcp_dist.conformal.adapt.network import Parts
+from otcp_dist.conformal.adapt.network import Parts, Size
 from otcp_dist.conformal.geometry.whitening import by_covariance
 
 MIN_ROWS = 60
@@ -25,6 +25,8 @@ _NETWORK_ROWS = 400
 """With fewer, only the trend is."""
 _MAX_ROWS = 2**15
 _EARLIER = 0.7
+_LEAST_GAIN = 0.015
+"""In log volume. A smaller gain is not worth the slower scoring."""
 _CHECKED = 0.125
 """The share of the earlier rows that stop the training, and set a trial's threshold."""
 
@@ -34,16 +36,16 @@ class Recipe:
     """How to fit a frame."""
 
     parts: Parts
-    units: int
-    """In each hidden layer; zero for the trend alone."""
+    size: Size | None
+    """The network's, or None for the trend alone."""
     confidence: float
     seed: int
 
     def fit(self, inputs: Floats, errors: Floats, trend: Affine | None = None) -> Affine:
         trend = trend or Affine.of_trend(inputs, errors, self.parts)
-        if self.units == 0:
+        if self.size is None:
             return trend
-        trained = trend.with_network(inputs, errors, self.parts, self.units, self.seed)
+        trained = trend.with_network(inputs, errors, self.parts, self.size, self.seed)
         return trained.discounted(inputs, errors, self.confidence)
 
 
@@ -55,6 +57,7 @@ class _Trial:
     """The mean, at equal coverage."""
     coverage: float
     """At a threshold from earlier rows."""
+    threshold_rows: int
 
 
 @dataclass(frozen=True)
@@ -79,9 +82,10 @@ class _Split:
         """Try the trend alone, and then with its network."""
         inputs, errors = self.inputs[self.earlier], self.errors[self.earlier]
         trend = Affine.of_trend(inputs, errors, recipe.parts)
-        yield replace(recipe, units=0), self.trial(trend)
-        if len(self.errors) >= _NETWORK_ROWS:
-            yield recipe, self.trial(recipe.fit(inputs, errors, trend))
+        yield replace(recipe, size=None), self.trial(trend)
+        if recipe.size is not None and len(self.errors) >= _NETWORK_ROWS:
+            one_member = replace(recipe, size=replace(recipe.size, members=1))
+            yield recipe, self.trial(one_member.fit(inputs, errors, trend))
 
     def trial(self, adapter: Affine | None) -> _Trial:
         scores, log_volume = self.errors, 0.0
@@ -94,16 +98,14 @@ class _Split:
         log_volume += whitening.log_volume + scores.shape[1] * np.log(radii + 1e-6).mean()
         # A trend has too few parameters to flatter its own rows, so all of them can set its threshold.
         has_network = adapter is not None and adapter.network.units > 0
-        thresholds = folds.thresholds_near(
-            distances[self.checked if has_network else self.earlier], self.confidence
-        )
-        return _Trial(log_volume, (distances[self.later, None] <= thresholds).mean())
+        rows = self.checked if has_network else self.earlier
+        thresholds = folds.thresholds_near(distances[rows], self.confidence)
+        return _Trial(log_volume, (distances[self.later, None] <= thresholds).mean(), len(rows))
 
-    def holds(self, trial: _Trial, plain: _Trial, units: int) -> bool:
+    def holds(self, trial: _Trial, plain: _Trial) -> bool:
         """Whether the coverage is within two points of the plain region's at 90%, give or take its noise."""
         miss = min(self.confidence, 1 - self.confidence)
-        rows = min(len(self.checked), len(self.later)) if units else len(self.later)
-        noise = math.sqrt(miss * (1 - miss) / rows)
+        noise = math.sqrt(miss * (1 - miss) / min(trial.threshold_rows, len(self.later)))
         return trial.coverage >= min(plain.coverage, self.confidence) - miss / 5 - 1.5 * noise
 
 
@@ -120,17 +122,19 @@ def choose(inputs: Floats, errors: Floats, order: Floats, recipe: Recipe) -> tup
         return None, "the errors show no dependence on them"
     split = _Split.of(inputs, errors, order, recipe.confidence)
     plain = split.trial(None)
-    # Each step up in complexity must gain more than this: a percent, and about the noise of the comparison.
-    margin = 0.01 + 0.4 * math.sqrt(errors.shape[1] / len(split.later))
+    # Any frame must gain more than the noise of the comparison. A network starts from the trend, and stops
+    # when it gains no more, so it needs to show less.
+    margin = _LEAST_GAIN + 0.4 * math.sqrt(errors.shape[1] / len(split.later))
     scales_alone = replace(recipe, parts=replace(recipe.parts, centre=False, correlation=False))
     best, smallest, reason = None, plain.log_volume, "a frame was no smaller on the later fit rows"
     for family in dict.fromkeys([recipe, scales_alone]):
         all_held = True
         for candidate, trial in split.trials(family):
-            if not split.holds(trial, plain, candidate.units):
+            if not split.holds(trial, plain):
                 all_held, reason = False, "the whole frame lost coverage on the later fit rows"
             elif trial.log_volume < smallest - margin:
                 best, smallest = candidate, trial.log_volume
+                margin = _LEAST_GAIN
         if best is not None and all_held:
             break
     if best is None:

@@ -152,13 +152,16 @@ def frames(
     terms = np.empty((len(last) - outputs if correlated else 0, rows), np.float32)
     first_fours, second_fours, last_fours = in_fours(first), in_fours(second), in_fours(last)
     tile, heads = vectors(first.shape[1]), vectors(len(last) + 3)
-    hidden, deeper = vectors(len(first) + 4), vectors(len(second) + 4)
+    units = second.shape[1] - 1
+    hidden, deeper = vectors(units + 1), vectors(len(second) + 1)
     deviations, column, spare = vectors(outputs), vectors(outputs), vectors(2)
     for start in range(0, rows, LANES):
         block = inputs[start : start + LANES]
         _encode(tile, block, input_origin, input_unit, knots, rank_slopes, gapped)
-        _layer(hidden, first_fours, tile, 0.0)
-        _layer(deeper, second_fours, hidden, 0.0)
+        for member in range(0, len(first), max(units, 1)):
+            own = slice(member // 4, (member + units) // 4)
+            _layer(hidden, first_fours[own], tile, 0.0)
+            _layer(deeper[member * LANES :], second_fours[own], hidden, 0.0)
         _layer(heads, last_fours, deeper, -1e6)
 
         log_volume = splat(0.0)

@@ -46,7 +46,10 @@ class Parts:
 
 @dataclass(frozen=True)
 class Network:
-    """Two hidden layers of rectified units. Each layer is float32, with its bias as the last column."""
+    """The mean of one or more members, each with two hidden layers of rectified units.
+
+    Each layer is float32, with its bias as the last column. The members' hidden layers are stacked.
+    """
 
     first: Floats
     second: Floats
@@ -67,20 +70,38 @@ class Network:
         return len(self.first)
 
 
-def train(inputs: Floats, residuals: Floats, parts: Parts, units: int, seed: int) -> Network:
-    """Run AdamW on (f, n) encoded inputs and (n, d) residuals. The last eighth of the rows says when to stop.
+@dataclass(frozen=True)
+class Size:
+    members: int
+    units: int
+    """In each hidden layer of a member. A multiple of 4, for the kernel."""
 
-    What is kept is a running mean of the weights, which does about as well as several networks would.
-    """
+
+def train(inputs: Floats, residuals: Floats, parts: Parts, size: Size, seed: int) -> Network:
+    """Train on (f, n) encoded inputs and (n, d) residuals. Each member holds out another eighth of the rows."""
     rng = np.random.default_rng(seed)
     # Errors that are often exactly equal would have an unbounded likelihood.
     residuals = np.clip(residuals + rng.normal(0, 1e-3, residuals.shape), -1e4, 1e4).astype(np.float32)
     likelihood = Likelihood(residuals, parts)
-    sizes = [(units, len(inputs) + 1), (units, units + 1), (likelihood.heads, units + 1)]
+    table = np.column_stack([inputs.T, np.ones(len(residuals), np.float32)])
+    members = []
+    for member in range(size.members):
+        order = np.roll(np.arange(len(table)), member * (len(table) // 8))
+        members.append(_train_member(table[order], residuals[order], likelihood, size.units, rng))
+    firsts, seconds, lasts = zip(*members, strict=True)
+    weights, bias = np.hstack([last[:, :-1] for last in lasts]), sum(last[:, -1] for last in lasts)
+    last = likelihood.for_scoring(np.column_stack([weights, bias]) / size.members)
+    return Network(np.vstack(firsts), np.vstack(seconds), last, likelihood.root, likelihood.inverse_root)
+
+
+def _train_member(
+    table: Floats, residuals: Floats, likelihood: "Likelihood", units: int, rng: np.random.Generator
+) -> list[Floats]:
+    """Run AdamW until the last eighth of the rows gains no more. Return a running mean of the weights."""
+    sizes = [(units, table.shape[1]), (units, units + 1), (likelihood.heads, units + 1)]
     current, gradient, mean = Layers(sizes), Layers(sizes), Layers(sizes)
     for layer in current.layers[:-1]:
         layer[:] = rng.normal(size=layer.shape) / np.sqrt(layer.shape[1])
-    table = np.column_stack([inputs.T, np.ones(len(residuals), np.float32)])
     rows = len(table) - len(table) // 8
     steps = int(np.clip(rows // 2, 8 * _CHECK_STEPS, _MAX_STEPS))
     momentum, power = np.zeros_like(current.flat), np.zeros_like(current.flat)
@@ -103,8 +124,7 @@ def train(inputs: Floats, residuals: Floats, parts: Parts, units: int, seed: int
             if step >= best_step + _PATIENCE * _CHECK_STEPS:
                 break
     mean.flat[:] = best
-    first, second, last = mean.layers
-    return Network(first, second, likelihood.for_scoring(last), likelihood.root, likelihood.inverse_root)
+    return mean.layers
 
 
 class Layers:

@@ -12,15 +12,15 @@ from otcp_dist.conformal.adapt.coding import Coding
 from otcp_dist.conformal.adapt.encoding import evenly
 from otcp_dist.conformal.adapt.framing import Framing
 from otcp_dist.conformal.adapt.neighbors import Neighbors
-from otcp_dist.conformal.adapt.network import Parts
+from otcp_dist.conformal.adapt.network import Parts, Size
 from otcp_dist.conformal.geometry.whitening import by_covariance, degenerate_outputs
 from otcp_dist.conformal.region_cases import RegionCases
 from otcp_dist.keys import Keys
 from otcp_dist.settings.fit import FitSettings
 
-_UNITS_FOR_PREDICTIONS = 32
-"""On the predictions alone, a wider network makes regions no smaller, and scoring slower."""
-_UNITS_FOR_FEATURES = 96
+_FOR_PREDICTIONS = Size(members=1, units=32)
+"""On the predictions alone, a larger network makes regions hardly smaller, and scoring slower."""
+_FOR_FEATURES = Size(members=3, units=56)
 _UNSIGNED = Parts(centre=False, correlation=False, joint=False, signed=False)
 
 
@@ -48,8 +48,8 @@ def fit_framing(rows: FrameRows, plain: Framing, simplex: bool, settings: FitSet
         kept = slice(neighbors.MAX_ROWS)
         adapter = Neighbors.fit(inputs[kept], errors[kept], settings.neighbors, simplex)
         return replace(framing, adapter=adapter), ""
-    units = _UNITS_FOR_FEATURES if rows.named else _UNITS_FOR_PREDICTIONS
-    recipe = Recipe(_parts(errors.shape[1], simplex, settings), units, settings.confidence, settings.seed)
+    size = _FOR_FEATURES if rows.named else _FOR_PREDICTIONS
+    recipe = Recipe(_parts(errors.shape[1], simplex, settings), size, settings.confidence, settings.seed)
     affine, reason = _choose(inputs, errors, _lateness(rows), recipe)
     return (plain if affine is None else replace(framing, adapter=affine)), reason
 
