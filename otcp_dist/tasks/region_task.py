@@ -68,7 +68,7 @@ class RegionTask(Task[RegionCases]):
         self, rows: Rows[RegionCases], layout: Layout, assessment: RegionAssessment
     ) -> dict[str, pa.Array]:
         lower, upper = assessment.bounds
-        columns = {"width": pa.array(np.ascontiguousarray(assessment.width))}
+        columns = {}
         for place, name in enumerate(layout.names):
             columns[f"lower_{name}"] = pa.array(lower[:, place])
             columns[f"upper_{name}"] = pa.array(upper[:, place])

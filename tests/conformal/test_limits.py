@@ -11,7 +11,9 @@ from tests.helpers import assert_follows_the_coverage_law
 
 def counts(rng, rows):
     prediction = rng.gamma(1.5, size=(rows, 2)) + 0.1
-    shared = rng.poisson(prediction.min(axis=1, keepdims=True) ** 2 / (1 + prediction.max(axis=1, keepdims=True)))
+    shared = rng.poisson(
+        prediction.min(axis=1, keepdims=True) ** 2 / (1 + prediction.max(axis=1, keepdims=True))
+    )
     truths = rng.poisson(prediction / 3) + shared
     return pd.DataFrame(np.hstack([truths, prediction]), columns=["y_a", "y_b", "pred_a", "pred_b"])
 

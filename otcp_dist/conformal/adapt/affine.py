@@ -10,13 +10,16 @@ from otcp_dist.conformal.adapt import Correlations, Frame, kernels
 from otcp_dist.conformal.adapt.encoding import Encoding, evenly
 from otcp_dist.conformal.adapt.network import Network, Parts, Size, train
 from otcp_dist.conformal.adapt.trend import PowerLaws, Trend
+from otcp_dist.conformal.folds import thresholds_near
 from otcp_dist.conformal.geometry.whitening import by_covariance
 
 _TREND_NUMBERS = 2**20
 """The trend has few parameters, and is fitted on as many rows as hold this many inputs and errors."""
-_DISCOUNTS = (0.35, 0.3, 0.25, 0.2, 0.15, 0.1, 0.05)
-_WORTHWHILE = 0.85
-"""A discount must bring the mean volume down to this share of what it was."""
+_DISCOUNTS = np.linspace(0, 0.4, 9)
+_PRICE_OF_MISSES = 2.0
+"""In log mean volume. At 90%, a point of coverage in the widest fifth is worth a fifth of the mean volume."""
+_MOST_MISSES = 0.4
+"""At 90%, no discount may cost the widest fifth more than four points."""
 
 
 @dataclass(frozen=True)
@@ -62,22 +65,21 @@ class Affine:
         return replace(self, network=train(self.encoding(inputs), residuals, parts, size, seed))
 
     def discounted(self, inputs: Floats, errors: Floats, confidence: float) -> Self:
-        """Take the largest discount that leaves the widest fifth of the regions about well enough covered."""
+        """Weigh what each discount takes off the mean volume against what the widest fifth then misses."""
         outputs, frame = errors.shape[1], self.frame(inputs)
         logs = (frame.log_volumes - np.log(self.trend.unit).sum()) / np.log(2)
         scores = frame.to_shape(errors)
         distances = by_covariance(scores).distances(scores)
         low, high = np.quantile(logs, [0.5, 0.999])
         excess, widest = np.clip(logs, low, high) - low, logs >= np.quantile(logs, 0.8)
-        for share in _DISCOUNTS:
+        volumes, miss = 2 ** (np.minimum(logs, high) - high), min(confidence, 1 - confidence)
+        missed, log_means = np.empty((2, len(_DISCOUNTS)))
+        for place, share in enumerate(_DISCOUNTS):
             stretched = distances * 2 ** (share * excess / outputs)
-            covered = stretched[widest] <= np.quantile(stretched, confidence)
-            if covered.mean() < confidence - min(confidence, 1 - confidence) / 4:
-                continue
-            volumes = 2 ** (np.minimum(logs, high) - high)
-            if np.average(2 ** (-share * excess), weights=volumes) < _WORTHWHILE:
-                return replace(self, discount=Discount(share, float(low), float(high)))
-        return self
+            missed[place] = (stretched[widest, None] > thresholds_near(stretched, confidence)).mean() / miss
+            log_means[place] = np.log(np.average(2 ** (-share * excess), weights=volumes))
+        costs = np.where(missed <= missed[0] + _MOST_MISSES, log_means + _PRICE_OF_MISSES * missed, np.inf)
+        return replace(self, discount=Discount(float(_DISCOUNTS[np.argmin(costs)]), float(low), float(high)))
 
     def shared_by(self, centre: Floats) -> Self:
         """Turn the frame of one radius into one that stretches all outputs alike, about their centre."""

@@ -42,11 +42,12 @@ class Recipe:
     seed: int
 
     def fit(self, inputs: Floats, errors: Floats, trend: Affine | None = None) -> Affine:
-        trend = trend or Affine.of_trend(inputs, errors, self.parts)
-        if self.size is None:
-            return trend
-        trained = trend.with_network(inputs, errors, self.parts, self.size, self.seed)
-        return trained.discounted(inputs, errors, self.confidence)
+        fitted = trend or Affine.of_trend(inputs, errors, self.parts)
+        if self.size is not None:
+            fitted = fitted.with_network(inputs, errors, self.parts, self.size, self.seed)
+        elif (fitted.trend.laws.power == 1).all():
+            return fitted  # Plain proportion is left as it is.
+        return fitted.discounted(inputs, errors, self.confidence)
 
 
 @dataclass(frozen=True)

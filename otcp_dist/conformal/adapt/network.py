@@ -24,8 +24,8 @@ _TRIANGLE_PACE = 0.12
 """`T` learns more slowly than the rest, since it has more entries to overfit with."""
 _BATCH = 256
 _RATE = 6e-3
-_DECAY_ROWS = 3500
-"""Weight decay is this over the number of rows, as a Gaussian prior's would be."""
+_DECAY_ROWS = 450
+"""Weight decay is this, times one more than the outputs, over the number of rows: the scarcer, the more."""
 _MAX_STEPS = 2400
 _CHECK_STEPS = 50
 _PATIENCE = 8
@@ -78,7 +78,7 @@ class Size:
 
 
 def train(inputs: Floats, residuals: Floats, parts: Parts, size: Size, seed: int) -> Network:
-    """Train on (f, n) encoded inputs and (n, d) residuals. Each member holds out another eighth of the rows."""
+    """Train on (f, n) encoded inputs and (n, d) residuals. Each member holds out other rows."""
     rng = np.random.default_rng(seed)
     # Errors that are often exactly equal would have an unbounded likelihood.
     residuals = np.clip(residuals + rng.normal(0, 1e-3, residuals.shape), -1e4, 1e4).astype(np.float32)
@@ -104,6 +104,7 @@ def _train_member(
         layer[:] = rng.normal(size=layer.shape) / np.sqrt(layer.shape[1])
     rows = len(table) - len(table) // 8
     steps = int(np.clip(rows // 2, 8 * _CHECK_STEPS, _MAX_STEPS))
+    decay = min(_DECAY_ROWS * (likelihood.outputs + 1) / rows, 4)
     momentum, power = np.zeros_like(current.flat), np.zeros_like(current.flat)
     best_loss, best_step, best = np.inf, 0, mean.flat.copy()
     for step in range(1, steps + 1):
@@ -114,7 +115,7 @@ def _train_member(
         power += 0.01 * (gradient.flat**2 - power)
         # The rate warms up, holds, and falls through the second half.
         rate = _RATE * min(step / 30, 1, 2.05 - 2 * step / steps)
-        current.flat *= 1 - rate * min(_DECAY_ROWS / rows, 4)
+        current.flat *= 1 - rate * decay
         current.flat -= rate * momentum / (np.sqrt(power / (1 - 0.99**step)) + 1e-6)
         mean.flat += max(0.01, 4 / (step + 3)) * (current.flat - mean.flat)
         if step % _CHECK_STEPS == 0:

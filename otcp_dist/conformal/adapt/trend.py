@@ -12,12 +12,12 @@ import numpy as np
 from otcp_dist.arrays import Floats, Ints
 from otcp_dist.conformal.geometry.whitening import spread
 
-_ROUNDS = 3
+_ROUNDS = 4
 """The centre and the scale are each fitted given the other, in turn."""
 _MAX_POWER = 1.25
 _MAX_SLOPES = 24
 """The most inputs in one regression."""
-_LEAST_GAIN = 7.0
+_LEAST_GAIN = 10.0
 """The deviance that a regression must gain beyond its penalty, which noise seldom does."""
 _RIDGES = np.array([1e-4, 1e-3, 1e-2, 1e-1, 1.0])
 _DEGREES_OF_FREEDOM = 6
@@ -64,7 +64,7 @@ class Trend:
         # any that was seen, the noise of a fitted centre would be most of the error.
         start = np.where(abs(median) > unit, median, 0.0)
         errors = np.clip((errors - start) / unit, -1e20, 1e20)
-        residuals = errors - (median - start) / unit
+        residuals = errors.copy()
         candidates = _Candidates.of(inputs)
         scales: Floats = np.full_like(errors, 1e-4)
         log_slopes = np.zeros((errors.shape[1], inputs.shape[1]))
@@ -75,6 +75,8 @@ class Trend:
         for _ in range(_ROUNDS):
             # Without the floor, errors that happen to be near zero would own the regression on logs.
             log_sizes = np.log(abs(residuals) + 0.1 * scales)
+            # Where plain proportion suits an output, slopes from earlier rounds must not blur it.
+            log_slopes[candidates.best(log_sizes).power == 1] = 0
             laws = candidates.best(log_sizes - standardised @ log_slopes.T)
             scales = laws(inputs)
             log_slopes = _fit_log_slopes(standardised, log_sizes - np.log(scales))
@@ -131,7 +133,7 @@ class _Candidates:
         explained = powers * (2 * products - powers * squares)
         noise = np.maximum((log_sizes**2).sum(axis=0) - explained.max(axis=0), 1e-6) / len(log_sizes)
         # Plain proportion has nothing to fit, and holds best beyond the rows, so it wins any near tie.
-        in_proportion = 2 * products - squares + 12 * noise
+        in_proportion = 2 * products - squares + 15 * noise
         is_proportion = (self.proportional[:, None] > 0) & (in_proportion > explained)
         powers[is_proportion] = 1
         choice = np.where(is_proportion, in_proportion, explained).argmax(axis=0)

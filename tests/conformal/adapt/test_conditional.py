@@ -41,7 +41,10 @@ def test_ten_thousand_groups(rng):
 
 
 def test_each_group_has_its_own_centre_and_scales(rng):
-    scales, centres = np.array([[0.25, 1], [1, 1], [30, 2], [1000, 300], [1000, 1000]]), [0, 5, -100, 300, 300]
+    scales, centres = (
+        np.array([[0.25, 1], [1, 1], [30, 2], [1000, 300], [1000, 1000]]),
+        [0, 5, -100, 300, 300],
+    )
     groups = rng.integers(5, size=10_000)
     region = fit_region(rng.normal(size=(10_000, 2)) * scales[groups] + np.c_[centres][groups], groups=groups)
     lower, upper = region.bounds(groups=range(5))
@@ -95,8 +98,12 @@ def test_adaptive_regions_follow_the_law_and_even_out_coverage(rng, options):
     lower, upper = region.bounds(features=new_features)
     assert ((lower <= new) & (new <= upper))[covered].all()
     assert not region.contains(new * 1e5, region.max_confidence, features=new_features).any()
-    share = region.contains(rng.uniform(lower[0], upper[0], (600, 2)), features=new_features[[0] * 600]).mean()
-    assert region.sizes(features=new_features)[0] == pytest.approx(share * np.prod(upper[0] - lower[0]), rel=0.2)
+    share = region.contains(
+        rng.uniform(lower[0], upper[0], (600, 2)), features=new_features[[0] * 600]
+    ).mean()
+    assert region.sizes(features=new_features)[0] == pytest.approx(
+        share * np.prod(upper[0] - lower[0]), rel=0.2
+    )
     ranks = np.array([[0.5, 0.0], [-0.2, 0.6]])
     back = region.rank(region.quantile(ranks, features=new_features[:2]), features=new_features[:2])
     np.testing.assert_allclose(back, ranks, atol=0.02)
@@ -106,7 +113,9 @@ def test_adaptive_regions_follow_the_law_and_even_out_coverage(rng, options):
 @pytest.mark.parametrize("order", [np.sort, np.array])
 def test_a_predicted_deviation_sets_the_scale_in_proportion_beyond_its_range(rng, adapt_method, order):
     deviation = order(rng.choice([1.0, 10, 100, 1000], 3000))
-    region = fit_region(rng.gamma(4, size=(3000, 2)) * deviation[:, None], features=deviation, adapt_method=adapt_method)
+    region = fit_region(
+        rng.gamma(4, size=(3000, 2)) * deviation[:, None], features=deviation, adapt_method=adapt_method
+    )
     for each in (1e-3, 1, 10, 100, 1000, 1e6):
         covered = region.contains(rng.gamma(4, size=(2000, 2)) * each, features=np.full(2000, each))
         assert 0.86 < covered.mean() < 0.94

@@ -69,7 +69,9 @@ def test_python_agrees_with_score_and_keeps_the_plain_region(rng, stored, tmp_pa
     assert (result["adapt"], result["width"] ** 3) == ("affine", pytest.approx(result["size"]))
     assert result["size"] == pytest.approx(np.exp(np.log(scored["size"]).mean()), rel=0.15)
     assert result["size_over_plain"] == pytest.approx(result["size"] / region.volume().value)
-    off = otcp_dist.calibrate(table_of(*turning(np.random.default_rng(0), 6000, 3)), tmp_path / "off", adapt="off")
+    off = otcp_dist.calibrate(
+        table_of(*turning(np.random.default_rng(0), 6000, 3)), tmp_path / "off", adapt="off"
+    )
     assert (off["adapt"], off["size"]) == ("off", region.volume().value)
     np.testing.assert_array_equal(otcp_dist.load(tmp_path / "off").bounds(), region.bounds())
 
@@ -79,7 +81,9 @@ def test_a_row_gets_the_same_bits_in_any_batch_and_layout(rng, stored):
     assert region.boxes is not None
 
     def found(rows, order):
-        cases = RegionCases.of_scores(np.array(errors[rows], order=order), None, np.array(prediction[rows], order=order))
+        cases = RegionCases.of_scores(
+            np.array(errors[rows], order=order), None, np.array(prediction[rows], order=order)
+        )
         assessment = region.assess(cases)
         return np.column_stack([assessment.value, assessment.size, *assessment.bounds])
 
@@ -99,7 +103,9 @@ def test_wild_predictions_and_errors_give_finite_answers(stored):
 def test_the_frame_repeats_and_does_not_depend_on_units(rng):
     errors, prediction = turning(rng, 1200)
     widths = fit_region(errors, prediction=prediction).widths(prediction=prediction)
-    np.testing.assert_array_equal(fit_region(errors, prediction=prediction).widths(prediction=prediction), widths)
+    np.testing.assert_array_equal(
+        fit_region(errors, prediction=prediction).widths(prediction=prediction), widths
+    )
     for unit in (2.0**-600, 2.0**600):
         region = fit_region(errors * unit, prediction=prediction * unit)
         np.testing.assert_allclose(region.widths(prediction=prediction * unit) / unit, widths, rtol=0.05)
@@ -125,7 +131,9 @@ def test_predictions_that_stand_in_for_the_date_do_not_cost_coverage(rng, tmp_pa
     def coverage(**options):
         otcp_dist.calibrate(shuffled, tmp_path, **options)
         region = otcp_dist.load(tmp_path)
-        return region.contains(errors[ahead], prediction=prediction[ahead]).mean(), region.contains(errors[ahead]).mean()
+        return region.contains(errors[ahead], prediction=prediction[ahead]).mean(), region.contains(
+            errors[ahead]
+        ).mean()
 
     misled, plain = coverage(time="none")
     assert misled < plain - 0.2
@@ -141,7 +149,7 @@ def test_a_flat_region_stays_flat_in_its_frame(rng, third):
     region = fit_region(errors[:2000], prediction=prediction[:2000])
     covered = region.contains(errors[2000:], prediction=prediction[2000:])
     assert covered[prediction[2000:, 0] > 8].mean() > 0.83
-    assert not region.contains(errors[2000:] + [0, 0, 0.1], prediction=prediction[2000:]).any()
+    assert not region.contains(errors[2000:] + np.array([0, 0, 0.1]), prediction=prediction[2000:]).any()
 
 
 def test_a_width_is_finite_where_the_size_is_not(rng, tmp_path):
@@ -165,11 +173,15 @@ def test_named_predictions_and_text_come_from_a_csv_file_as_from_python(rng, tmp
     assert scored["x_shift"].tolist() == shift.tolist()
     assert scored["width"][shift == "night"].median() > 10 * scored["width"][shift == "day"].median()
     np.testing.assert_array_equal(region.sizes(features=table), scored["size"])
-    np.testing.assert_array_equal(region.sizes(prediction=prediction, features=table.filter(like="x_")), scored["size"])
+    np.testing.assert_array_equal(
+        region.sizes(prediction=prediction, features=table.filter(like="x_")), scored["size"]
+    )
     with pytest.raises(InputError, match="Pass features="):
         region.bounds(prediction)
     assert otcp_dist.evaluate(table, tmp_path / "store")["coverage"] == scored["covered"].mean()
 
-    table.astype({"x_n": object}).assign(x_n=lambda t: t["x_n"].mask(t.index == 5, "oops")).to_csv(tmp_path / "bad.csv")
+    table.astype({"x_n": object}).assign(x_n=lambda t: t["x_n"].mask(t.index == 5, "oops")).to_csv(
+        tmp_path / "bad.csv"
+    )
     with pytest.raises(InputError, match="x_n is 'oops', not a number"):
         otcp_dist.calibrate(tmp_path / "bad.csv", tmp_path / "store", adapt="x_*")

@@ -39,7 +39,9 @@ def test_the_kernel_is_the_affine_map_that_the_weights_describe(rng, outputs):
 
     members = zip(np.split(network.first, 2), np.split(network.second, 2), strict=True)
     hidden = [np.maximum(layer(second, np.maximum(layer(first, encoded), 0)), 0) for first, second in members]
-    centre, outer, inner, entries = np.split(layer(network.last, np.vstack(hidden)).T, outputs * np.arange(1, 4), 1)
+    centre, outer, inner, entries = np.split(
+        layer(network.last, np.vstack(hidden)).T, outputs * np.arange(1, 4), 1
+    )
     scale = trend.unit * trend.laws(inputs) * 2 ** (outer + encoded[:2].T @ trend.log_slopes.T)
     shift = trend.origin + trend.unit * (encoded[:2].T @ trend.slopes.T) + scale * centre
     triangles = np.tile(np.eye(outputs), (500, 1, 1))
@@ -48,15 +50,23 @@ def test_the_kernel_is_the_affine_map_that_the_weights_describe(rng, outputs):
     maps = network.root @ (triangles / 2 ** inner[:, :, None]) @ network.inverse_root / scale[:, None]
 
     frame = fitted.frame(inputs)
-    np.testing.assert_allclose(frame.to_shape(errors), np.einsum("nij,nj->ni", maps, errors - shift), atol=1e-3)
+    np.testing.assert_allclose(
+        frame.to_shape(errors), np.einsum("nij,nj->ni", maps, errors - shift), atol=1e-3
+    )
     np.testing.assert_allclose(frame.log_volumes, -np.linalg.slogdet(maps)[1], atol=1e-4)
-    np.testing.assert_allclose(frame.scale, np.linalg.norm(np.linalg.inv(maps) @ network.root, axis=2), rtol=1e-4)
+    np.testing.assert_allclose(
+        frame.scale, np.linalg.norm(np.linalg.inv(maps) @ network.root, axis=2), rtol=1e-4
+    )
     np.testing.assert_allclose(frame.from_shape(frame.to_shape(errors)), errors, atol=1e-3)
 
 
 def test_the_test_of_dependence_finds_each_kind_and_seldom_noise(rng):
     inputs, noise = rng.normal(size=(1500, 3)), rng.normal(size=(1500, 2))
     turned = np.column_stack([noise[:, 0], noise[:, 1] + np.sign(inputs[:, 2]) * noise[:, 0]])
-    for errors in (noise + inputs[:, :1] ** 2 / 3, noise * np.exp(inputs[:, :1] * inputs[:, 1:2] / 3), turned):
+    for errors in (
+        noise + inputs[:, :1] ** 2 / 3,
+        noise * np.exp(inputs[:, :1] * inputs[:, 1:2] / 3),
+        turned,
+    ):
         assert depends(inputs, errors)
     assert sum(depends(rng.lognormal(size=(300, 3)), rng.standard_t(2, (300, 2))) for _ in range(100)) <= 2
