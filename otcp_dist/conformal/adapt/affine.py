@@ -15,9 +15,9 @@ from otcp_dist.conformal.geometry.whitening import by_covariance
 
 _TREND_NUMBERS = 2**20
 """The trend has few parameters, and is fitted on as many rows as hold this many inputs and errors."""
-_DISCOUNTS = np.linspace(0, 0.4, 9)
-_PRICE_OF_MISSES = 2.0
-"""In log mean volume. At 90%, a point of coverage in the widest fifth is worth a fifth of the mean volume."""
+_DISCOUNTS = np.linspace(0, 0.8, 11)
+_PRICE_OF_MISSES = 1.4
+"""In log mean volume. At 90%, a point of coverage in the widest fifth is worth 14% of the mean volume."""
 _MOST_MISSES = 0.4
 """At 90%, no discount may cost the widest fifth more than four points."""
 
@@ -70,9 +70,9 @@ class Affine:
         logs = (frame.log_volumes - np.log(self.trend.unit).sum()) / np.log(2)
         scores = frame.to_shape(errors)
         distances = by_covariance(scores).distances(scores)
-        low, high = np.quantile(logs, [0.5, 0.999])
-        excess, widest = np.clip(logs, low, high) - low, logs >= np.quantile(logs, 0.8)
-        volumes, miss = 2 ** (np.minimum(logs, high) - high), min(confidence, 1 - confidence)
+        low, high = np.quantile(logs, [0.8, 1.0])
+        excess, widest = np.maximum(logs - low, 0), logs >= low
+        volumes, miss = 2 ** (logs - high), min(confidence, 1 - confidence)
         missed, log_means = np.empty((2, len(_DISCOUNTS)))
         for place, share in enumerate(_DISCOUNTS):
             stretched = distances * 2 ** (share * excess / outputs)

@@ -41,7 +41,8 @@ def test_every_method_follows_the_law_and_has_the_size_that_points_count(rng, ou
     assert_follows_the_coverage_law(covered, 1500)
     assert_follows_the_coverage_law(region.contains(new), 1500)
     assert region.typical_volume().value < 0.8 * region.volume().value
-    assert min(part.mean() for part in np.array_split(covered[np.argsort(new_prediction[:, 0])], 5)) > 0.83
+    fifths = np.argsort(new_prediction[:, 0]).reshape(5, -1)
+    assert covered[fifths].mean(axis=1).min() > max(0.8, region.contains(new)[fifths].mean(axis=1).min())
 
     for row, lower, upper in zip(new_prediction[:3], *region.bounds(new_prediction[:3]), strict=True):
         margin = (upper - lower) / 10
