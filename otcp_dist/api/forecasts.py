@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from otcp_dist.arrays import Floats, Ints
+from otcp_dist.conformal.bands.examples import latest_of_some_series
+from otcp_dist.conformal.bands.paths import Paths
+from otcp_dist.keys import as_text
+from otcp_dist.settings.columns import ColumnSettings
+from otcp_dist.tables.table import open_table
+from otcp_dist.tasks.forecasts.steps import Steps, keys_only, read_steps
+from otcp_dist.tasks.forecasts.task import Forecasts
 from otcp_dist.conformal.bands.predictor import BandPredictor
 from otcp_dist.errors import InputError
 from otcp_dist.jobs.calibrate.job import build
@@ -17,6 +27,9 @@ from otcp_dist.settings.fit import FitSettings
 from otcp_dist.settings.jobs import CompareJob
 from otcp_dist.store.calibration import Calibration
 from otcp_dist.tasks.forecasts.output import BANDS, LongRows, carried_name
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def fit_bands(cv: Any, confidence_level: float = 0.9, **options: Any) -> Bands:
@@ -77,21 +90,59 @@ class Bands:
                 "or use otcp_dist.score for files."
             )
         bounds = np.full((len(BANDS), len(forecasts)), np.nan)
+        for paths in self._read(forecasts, options, with_truth=False) if len(forecasts) else ():
+            long = LongRows(paths)
+            found = long.bands(self._predictor.assess(paths, confidence_level))
+            bounds[:, long.position.to_numpy()] = list(found.values())
+        return _with_columns(forecasts, dict(zip(BANDS, bounds, strict=True)))
+
+    def plot(self, forecasts: Any, series: Any = None, history: Any = None, **options: Any) -> Figure:
+        """Return a fan chart of the latest path of one series or a list of them; by default of a few.
+
+        `history` is a long table of earlier true values, such as the model's training data.
+        """
+        from otcp_dist.report.fan import fan_figure
+
+        batches = [paths.for_calibration() for paths in self._read(forecasts, options, with_truth=True)]
+        paths = Paths.concat(batches)
+        if series is None:
+            paths = latest_of_some_series(paths)
+        else:
+            names = as_text(series if isinstance(series, list | tuple) else [series]).to_pylist()
+            paths = Paths.concat([_latest_of(paths, name) for name in names])
+        pasts = {} if history is None else self._pasts(history, paths, options)
+        return fan_figure(self.calibration, paths, pasts)
+
+    def _read(self, forecasts: Any, options: Mapping[str, Any], with_truth: bool) -> Iterator[Paths]:
         job = CompareJob.parse({**options, "data": forecasts})
         with open_session(job) as session:
             source = Source.open(job, session.pool, self.calibration.layout)
-            source = replace(source, layout=replace(source.layout, truths=()))
+            if not with_truth:
+                source = replace(source, layout=replace(source.layout, truths=()))
             for part in source.parts:
-                for rows in source.reader(part):
-                    long = LongRows(rows.cases)
-                    found = long.bands(self._predictor.assess(rows.cases, confidence_level))
-                    bounds[:, long.position.to_numpy()] = list(found.values())
-        return _with_columns(forecasts, dict(zip(BANDS, bounds, strict=True)))
+                yield from (rows.cases for rows in source.reader(part))
+
+    def _pasts(self, history: Any, paths: Paths, options: Mapping[str, Any]) -> dict[str, tuple[Ints, Floats]]:
+        layout = replace(keys_only(self.calibration.layout), truths=self.calibration.layout.truths)
+        form = replace(cast(Forecasts, layout.task).form, cutoff=None)
+        table = open_table(history, ColumnSettings.parse(options))
+        table.columns.require(layout.truths[0], "The history must have the true values.")
+        batches = (steps for part in table.partitions for steps in read_steps(part, layout, form))
+        steps = Steps.concat([each.take(np.isin(each.series, paths.series)) for each in batches])
+        steps = steps.take(np.argsort(steps.time))
+        own = (steps.take(steps.series == series) for series in paths.series)
+        return {name: (each.time, each.truth) for name, each in zip(paths.series_names.to_pylist(), own, strict=True)}
 
     @property
     def _predictor(self) -> BandPredictor:
-        predictor: BandPredictor = self.calibration.predictor  # type: ignore[assignment]
-        return predictor
+        return cast(BandPredictor, self.calibration.predictor)
+
+
+def _latest_of(paths: Paths, name: str) -> Paths:
+    own = np.flatnonzero(pc.equal(paths.series_names, name))
+    if not len(own):
+        raise InputError(f"The forecasts have no series {name!r}. Name one such as {paths.series_names[0].as_py()!r}.")
+    return latest_of_some_series(paths, own)
 
 
 def _with_columns(table: Any, columns: dict[str, Any]) -> Any:

@@ -30,7 +30,7 @@ class Paths(Cases):
     """(n, f, H) inputs that come with the forecast, such as the model's own interval. NaN is a gap."""
     series_names: pa.Array = None
     table_rows: pa.Array = None
-    """For each path, a list of the rows that it was made of. A calibration needs neither of these."""
+    """For each path, a list of the rows that it was made of. Only the output needs them."""
 
     def take(self, which: Array) -> Self:
         indices = np.flatnonzero(which) if which.dtype == bool else which
@@ -48,7 +48,7 @@ class Paths(Cases):
         return cls(Keys.single(len(arrays["series"])), **arrays)
 
     def for_calibration(self) -> Self:
-        return replace(self, series_names=None, table_rows=None)
+        return replace(self, table_rows=None)
 
     @lazy
     def error(self) -> Floats:

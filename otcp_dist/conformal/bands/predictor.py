@@ -8,6 +8,7 @@ import numpy as np
 
 from otcp_dist.arrays import Floats
 from otcp_dist.conformal.bands.assessment import BandAssessment
+from otcp_dist.conformal.bands.examples import Examples
 from otcp_dist.conformal.bands.paths import Paths
 from otcp_dist.conformal.bands.shape import BandShape
 from otcp_dist.conformal.base import Predictor, ThresholdRows
@@ -34,6 +35,7 @@ class BandPredictor(Predictor[Paths]):
     """A group for each step, so that every step has the guarantee, and not only their average."""
     total_statistics: OrderStatistics = field(default_factory=OrderStatistics.empty)
     """A group for each length of path, so that a shorter path's total has it too."""
+    examples: Examples | None = None
 
     @property
     def method(self) -> str:

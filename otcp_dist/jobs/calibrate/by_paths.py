@@ -9,6 +9,7 @@ import numpy as np
 
 from otcp_dist.arrays import Bools, Ints
 from otcp_dist.conformal.bands import components, fitting
+from otcp_dist.conformal.bands.examples import Examples
 from otcp_dist.conformal.bands.fitting import FitPaths
 from otcp_dist.conformal.bands.history import History
 from otcp_dist.conformal.bands.paths import Paths
@@ -203,7 +204,7 @@ def _with_thresholds(
     fitted: Calibration, source: Source, panel: Panel, split: PathSplit | None, seed: int, session: Session
 ) -> Calibration:
     """With no split, all the source's usable paths may set the thresholds."""
-    predictor = cast(BandPredictor, fitted.predictor)
+    predictor = replace(cast(BandPredictor, fitted.predictor), examples=Examples.of(panel.examples))
     most = max(
         _THRESHOLD_STEPS // predictor.horizon, _FEWEST_THRESHOLD_PATHS, 2 * rows_needed(predictor.confidence)
     )

@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from otcp_dist.arrays import Bools, Ints
+from otcp_dist.conformal.bands.examples import latest_of_some_series
 from otcp_dist.conformal.bands.paths import Paths
 from otcp_dist.conformal.thresholds.order_statistics import rows_needed
 from otcp_dist.errors import InputError
@@ -77,6 +78,7 @@ class Panel:
     pending: int
     short: int
     skipped: int
+    examples: Paths
 
     @classmethod
     def of(cls, rows: Rows[Paths]) -> Self:
@@ -90,6 +92,7 @@ class Panel:
             pending=int(np.count_nonzero(~rows.known)),
             short=int(np.count_nonzero(rows.known & ~usable)),
             skipped=rows.skipped,
+            examples=latest_of_some_series(rows.cases.for_calibration(), np.flatnonzero(usable)),
         )
 
     def __add__(self, other: Self) -> Self:
@@ -101,6 +104,7 @@ class Panel:
             self.pending + other.pending,
             self.short + other.short,
             self.skipped + other.skipped,
+            latest_of_some_series(Paths.concat([self.examples, other.examples])),
         )
 
     @property

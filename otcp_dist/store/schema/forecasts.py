@@ -18,7 +18,7 @@ RECORDS = (
     Record(
         "spacing",
         f"{_TASK}.spacing:Spacing",
-        {"step": "int", "months": "int", "open_days": "text", "time_of_day": "int", "lead": "float"},
+        {"step": "int", "months": "int", "open_days": "text", "time_of_day": "int", "lead": "float", "numbered": "bool"},
         since=2,
     ),
     Record(
@@ -31,8 +31,15 @@ RECORDS = (
             "ranks": "rank_map",
             "step_statistics": "ladder",
             "total_statistics": "ladder",
+            "examples": "example_paths?",
         },
         family="predictor",
+        since=2,
+    ),
+    Record(
+        "example_paths",
+        f"{_BANDS}.examples:Examples",
+        {"names": "[text]", "features": "array?"} | dict.fromkeys(["series", "time", "prediction", "truth"], "array"),
         since=2,
     ),
     Record(

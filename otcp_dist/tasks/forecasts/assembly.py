@@ -118,14 +118,13 @@ class Assembly:
 
     def _check_spacing(self, repeats: Bools) -> None:
         steps, spacing = self.steps, self.form.spacing
-        numbered = pa.types.is_integer(steps.columns[str(self.layout.time)].type)
         if self.form.horizon > 1:
             uneven = self.continues & ~spacing.are_neighbours(steps.time[:-1], steps.time[1:])
             self._reject(
                 np.append(False, uneven) & ~repeats,
                 lambda row: (
                     f"goes from {self._time(row - 1)} to {self._time(row)}, where steps are "
-                    f"{in_words(spacing.step, numbered)} apart"
+                    f"{in_words(spacing.step, spacing.numbered)} apart"
                 ),
                 "Add the missing steps, give each frequency its own --name",
             )

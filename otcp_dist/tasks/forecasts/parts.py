@@ -107,10 +107,10 @@ class Runs:
     times: TimeSample
 
     @classmethod
-    def of(cls, steps: Steps, form: LongForm) -> Self:
+    def of(cls, steps: Steps, layout: Layout, form: LongForm) -> Self:
         starts = np.flatnonzero(np.append(True, ~steps.continues | (steps.time[1:] <= steps.time[:-1])))
         heads = replace(steps, features={}, columns={}).take(starts)
-        return cls(heads.path, heads.position, steps.time[0], steps.time[-1], _time_sample(steps, form))
+        return cls(heads.path, heads.position, steps.time[0], steps.time[-1], _time_sample(steps, layout, form))
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -128,7 +128,7 @@ def _runs_in(layout: Layout, form: LongForm, most_per_row: float, partition: Par
     """Return None as soon as it is plain that the table must be regrouped."""
     found, rows, count = [], 0, 0
     for steps in read_steps(partition, layout, form):
-        found.append(Runs.of(steps, form))
+        found.append(Runs.of(steps, layout, form))
         rows, count = rows + len(steps), count + len(found[-1].paths)
         if count > 1 + most_per_row * rows or not _are_distinct(found[-1].paths):
             return None
@@ -140,12 +140,12 @@ def _are_distinct(numbers: Ints) -> bool:
     return bool((ordered[1:] != ordered[:-1]).all())
 
 
-def _time_sample(steps: Steps, form: LongForm) -> TimeSample:
+def _time_sample(steps: Steps, layout: Layout, form: LongForm) -> TimeSample:
     steps = steps.cut(0, _SAMPLED_ROWS)
     neighbours = np.array([steps.time[:-1], steps.time[1:]])[:, steps.continues]
     # The first of the rows may come from the middle of a path.
     firsts = path_starts(steps)[int(steps.position[0] > 0) :] if form.cutoff else np.empty(0, int)
-    return TimeSample(neighbours, np.array([steps.cutoff[firsts], steps.time[firsts]]))
+    return TimeSample(neighbours, np.array([steps.cutoff[firsts], steps.time[firsts]]), steps.are_numbered(layout))
 
 
 def _spans(table: Table, starts: Ints) -> list[Span]:
@@ -163,7 +163,7 @@ def _spans(table: Table, starts: Ints) -> list[Span]:
 def _regroup(table: Table, layout: Layout, form: LongForm, workers: Workers) -> Division:
     buckets = Buckets.for_rows(workers.scratch(), table.rows)
     dealt = workers.map(partial(_deal, buckets, layout, form), table.partitions)
-    sort = partial(_sort, buckets, [name for names in dealt for name in names], form, table.name)
+    sort = partial(_sort, buckets, [name for names in dealt for name in names], layout, form, table.name)
     divisions = [each for each in workers.map(sort, range(buckets.count)) if each]
     return Division(
         [part for each in divisions for part in each.parts],
@@ -179,7 +179,7 @@ def _deal(buckets: Buckets, layout: Layout, form: LongForm, partition: Partition
     )
 
 
-def _sort(buckets: Buckets, files: list[str], form: LongForm, name: str, bucket: int) -> Division | None:
+def _sort(buckets: Buckets, files: list[str], layout: Layout, form: LongForm, name: str, bucket: int) -> Division | None:
     batch = buckets.gather(files, bucket)
     if not len(batch):
         return None
@@ -198,7 +198,7 @@ def _sort(buckets: Buckets, files: list[str], form: LongForm, name: str, bucket:
         )
     written = Buckets(buckets.folder, 1).deal([(batch, np.zeros(len(batch), np.uint8))])
     part = Regrouped(name, buckets.folder, written, len(starts))
-    return Division([part], np.bincount(lengths, minlength=MAX_STEPS + 1), _time_sample(steps, form))
+    return Division([part], np.bincount(lengths, minlength=MAX_STEPS + 1), _time_sample(steps, layout, form))
 
 
 def _order(steps: Steps) -> Any:

@@ -24,10 +24,11 @@ class TimeSample:
     """Steps of one path that follow each other."""
     beginnings: Ints
     """A path's cutoff and its first step."""
+    numbered: bool
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
-            np.hstack([self.neighbours, other.neighbours]), np.hstack([self.beginnings, other.beginnings])
+            np.hstack([self.neighbours, other.neighbours]), np.hstack([self.beginnings, other.beginnings]), self.numbered
         )
 
 
@@ -43,6 +44,7 @@ class Spacing:
     """Of daily steps. It tells their day of the week, whatever their zone."""
     lead: float = 1.0
     """How many steps after its cutoff a path begins."""
+    numbered: bool = False
 
     @classmethod
     def of(cls, sample: TimeSample) -> Self:
@@ -51,14 +53,14 @@ class Spacing:
         gaps = np.sort(pairs[1] - pairs[0])
         gaps = gaps[gaps > 0]
         if not len(gaps):
-            return cls()
-        spacing = cls(int(gaps[(len(gaps) - 1) // 2]))
+            return cls(numbered=sample.numbered)
+        spacing = cls(int(gaps[(len(gaps) - 1) // 2]), numbered=sample.numbered)
         months = round(spacing.step / _MONTH)
         # Steps of exactly four, thirteen or fifty-two weeks are not months.
         in_weeks = gaps[0] == gaps[-1] and spacing.step % (7 * DAY) == 0
-        if months and abs(spacing.step - months * _MONTH) < 3 * DAY and not in_weeks:
+        if months and abs(spacing.step - months * _MONTH) < 3 * DAY and not (in_weeks or sample.numbered):
             spacing = cls(round(months * _MONTH), months)
-        if spacing.step == DAY:
+        if spacing.step == DAY and not sample.numbered:
             spacing = replace(spacing, time_of_day=int(pairs[1, 0] % DAY))
             weekdays = (spacing._days(np.append(pairs, sample.beginnings)).astype(np.int64) + 3) % 7
             is_open = np.bincount(weekdays, minlength=7) > 0

@@ -61,6 +61,10 @@ class Steps(Columnar):
         same: Bools = (self.series[1:] == self.series[:-1]) & (self.cutoff[1:] == self.cutoff[:-1])
         return same
 
+    def are_numbered(self, layout: Layout) -> bool:
+        """Whether the table gives the numbers of steps, and not their dates."""
+        return bool(pa.types.is_integer(self.columns[str(layout.time)].type))
+
     def cut(self, start: int, stop: int) -> Self:
         """Return a run of the rows, without a copy."""
 
