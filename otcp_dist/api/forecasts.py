@@ -13,20 +13,20 @@ import pyarrow.compute as pc
 from otcp_dist.arrays import Floats, Ints
 from otcp_dist.conformal.bands.examples import latest_of_some_series
 from otcp_dist.conformal.bands.paths import Paths
-from otcp_dist.keys import as_text
-from otcp_dist.settings.columns import ColumnSettings
-from otcp_dist.tables.table import open_table
-from otcp_dist.tasks.forecasts.steps import Steps, keys_only, read_steps
-from otcp_dist.tasks.forecasts.task import Forecasts
 from otcp_dist.conformal.bands.predictor import BandPredictor
 from otcp_dist.errors import InputError
 from otcp_dist.jobs.calibrate.job import build
+from otcp_dist.keys import as_text
 from otcp_dist.runtime.session import open_session
 from otcp_dist.runtime.source import Source
+from otcp_dist.settings.columns import ColumnSettings
 from otcp_dist.settings.fit import FitSettings
 from otcp_dist.settings.jobs import CompareJob
 from otcp_dist.store.calibration import Calibration
+from otcp_dist.tables.table import open_table
 from otcp_dist.tasks.forecasts.output import BANDS, LongRows, carried_name
+from otcp_dist.tasks.forecasts.steps import Steps, keys_only, read_steps
+from otcp_dist.tasks.forecasts.task import Forecasts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -122,7 +122,9 @@ class Bands:
             for part in source.parts:
                 yield from (rows.cases for rows in source.reader(part))
 
-    def _pasts(self, history: Any, paths: Paths, options: Mapping[str, Any]) -> dict[str, tuple[Ints, Floats]]:
+    def _pasts(
+        self, history: Any, paths: Paths, options: Mapping[str, Any]
+    ) -> dict[str, tuple[Ints, Floats]]:
         layout = replace(keys_only(self.calibration.layout), truths=self.calibration.layout.truths)
         form = replace(cast(Forecasts, layout.task).form, cutoff=None)
         table = open_table(history, ColumnSettings.parse(options))
@@ -131,7 +133,10 @@ class Bands:
         steps = Steps.concat([each.take(np.isin(each.series, paths.series)) for each in batches])
         steps = steps.take(np.argsort(steps.time))
         own = (steps.take(steps.series == series) for series in paths.series)
-        return {name: (each.time, each.truth) for name, each in zip(paths.series_names.to_pylist(), own, strict=True)}
+        return {
+            name: (each.time, each.truth)
+            for name, each in zip(paths.series_names.to_pylist(), own, strict=True)
+        }
 
     @property
     def _predictor(self) -> BandPredictor:
@@ -141,7 +146,9 @@ class Bands:
 def _latest_of(paths: Paths, name: str) -> Paths:
     own = np.flatnonzero(pc.equal(paths.series_names, name))
     if not len(own):
-        raise InputError(f"The forecasts have no series {name!r}. Name one such as {paths.series_names[0].as_py()!r}.")
+        raise InputError(
+            f"The forecasts have no series {name!r}. Name one such as {paths.series_names[0].as_py()!r}."
+        )
     return latest_of_some_series(paths, own)
 
 

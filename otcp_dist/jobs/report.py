@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from otcp_dist.conformal.bands.predictor import BandPredictor
 from otcp_dist.conformal.region import Region
 from otcp_dist.errors import InputError
 from otcp_dist.files import absolute, open_location, reaching, write_atomically
@@ -26,29 +27,44 @@ def run(job: ReportJob, session: Session) -> Result:
 def write_page(out: str, title: str, result: Result, calibration: Calibration) -> str:
     """Write the page, in place of an earlier one but of no other file, and return its address."""
     from otcp_dist.report.page import render
-    from otcp_dist.report.pictures import region_figure
 
     fs, path = open_location(out)
     with reaching(out):
         if fs.isdir(path) or (not path.lower().endswith((".html", ".htm")) and fs.exists(path)):
             raise InputError(f"{out} exists, and is not an HTML file. Give --out a name such as report.html.")
-        region = calibration.predictor
-        page = render(
-            title, result, _facts(calibration), region_figure(region) if isinstance(region, Region) else None
-        )
+        page = render(title, result, _facts(calibration), _picture(calibration))
         write_atomically(fs, path, page.encode())
     return absolute(out)
+
+
+def _picture(calibration: Calibration) -> Any:
+    from otcp_dist.report.fan import fan_figure
+    from otcp_dist.report.page import Picture
+    from otcp_dist.report.pictures import region_figure
+
+    predictor = calibration.predictor
+    if isinstance(predictor, Region):
+        return Picture(region_figure(predictor), "The region", "The region of errors that the version covers")
+    if isinstance(predictor, BandPredictor) and predictor.examples:
+        figure = fan_figure(calibration, predictor.examples.paths, {})
+        return Picture(figure, "The bands", "A fan chart of the latest forecasts of some series")
+    return None
 
 
 def _facts(calibration: Calibration) -> dict[str, Any]:
     facts, layout = calibration.facts, calibration.layout
     days = [time_label(end)[:10] for end in facts.time_range or ()]
+    dimensions = {"Outputs" if layout.task.sizes_are_volumes else "Classes": len(layout.names)}
+    if isinstance(calibration.predictor, BandPredictor):
+        dimensions = {
+            name.title(): each for name, each in layout.task.describe(calibration.predictor).items()
+        }
     shown = {
         "Version": calibration.version,
         "Method": facts.method,
-        "Outputs" if layout.task.sizes_are_volumes else "Classes": len(layout.names),
-        "Fit rows": facts.rows_fit,
-        "Threshold rows": facts.rows_threshold,
+        **dimensions,
+        f"Fit {layout.task.cases_are}": facts.rows_fit,
+        f"Threshold {layout.task.cases_are}": facts.rows_threshold,
         "Threshold blocks": facts.blocks_threshold,
         "Grouped by": "label" if layout.group_by_label else layout.group,
         "Adapts to": ", ".join(layout.features),

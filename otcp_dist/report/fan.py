@@ -23,18 +23,15 @@ _HORIZONS_BEFORE = 3
 """How much of a series' past is drawn."""
 
 
-def examples_figure(calibration: Calibration) -> Figure | None:
-    """Draw the latest paths that the version has seen, of a few series."""
-    examples = cast(BandPredictor, calibration.predictor).examples
-    return None if examples is None else fan_figure(calibration, examples.paths, {})
-
-
 def fan_figure(calibration: Calibration, paths: Paths, pasts: Mapping[str, tuple[Ints, Floats]]) -> Figure:
     """Draw a panel for each path. `pasts` has the times and true values of some series, in time order."""
     predictor = cast(BandPredictor, calibration.predictor)
     numbered = cast(Forecasts, calibration.layout.task).form.spacing.numbered
     level, served = predictor.confidence, predictor.assess(paths)
-    bands = {f"whole path, {100 * level:g}%": served.bounds, f"each step, {100 * level:g}%": served.step_bounds}
+    bands = {
+        f"whole path, {100 * level:g}%": served.bounds,
+        f"each step, {100 * level:g}%": served.step_bounds,
+    }
     if level > _INNER_LEVEL:
         bands[f"each step, {100 * _INNER_LEVEL:g}%"] = predictor.assess(paths, _INNER_LEVEL).step_bounds
 

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -13,7 +14,16 @@ _MOST_ROWS = 30
 _MOST_PICTURE_BYTES = 900_000
 
 
-def render(title: str, result: Mapping[str, Any], facts: Mapping[str, Any], region: Figure | None) -> str:
+@dataclass(frozen=True)
+class Picture:
+    """What the version serves, drawn."""
+
+    figure: Figure
+    heading: str
+    description: str
+
+
+def render(title: str, result: Mapping[str, Any], facts: Mapping[str, Any], picture: Picture | None) -> str:
     """Return the page for the result of `monitor` or `backtest`. `facts` describe the version."""
     pages = Environment(loader=PackageLoader("otcp_dist.report"), autoescape=True, undefined=StrictUndefined)
     pages.filters |= {"percent": _percent, "number": _number}
@@ -23,7 +33,8 @@ def render(title: str, result: Mapping[str, Any], facts: Mapping[str, Any], regi
         facts=facts,
         most=_MOST_ROWS,
         chart=chart_url(result, "svg"),
-        region=_picture_url(region) if region else None,
+        picture=picture,
+        picture_url=_picture_url(picture.figure) if picture else None,
     )
 
 

@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from otcp_dist.arrays import Bools, Floats, Ints
-from otcp_dist.conformal.bands.adam import Standardiser, Weights
 from otcp_dist.conformal.bands.network import PATH_REACHES, STEP_REACHES, Network, as_reaches
+from otcp_dist.conformal.bands.training import DECAY, RATE, Standardiser
+from otcp_dist.conformal.learning import Training
 
 _FEWEST_PATHS = 200
 _UPDATES = 200
@@ -107,10 +108,10 @@ def narrowed(
 def _fit(terms: Floats, widths: Widths, rng: np.random.Generator) -> Floats:
     paths, horizon, count = terms.shape
     # Terms whose gradients are faint should move little, which Adam would otherwise not allow.
-    weights = Weights(np.zeros((2, count), np.float32), least_gradient=1e-3)
+    training = Training([(2, count)], rng, least_slope=1e-3)
     size = max(_STEPS_IN_A_BATCH // horizon, _FEWEST_IN_A_BATCH)
     for batch in rng.integers(paths, size=(_UPDATES, size)):
-        x = terms[batch].reshape(-1, count)
-        logs = (x @ weights.values.T).reshape(size, horizon, 2)
-        weights.update(widths.of_paths(batch).stretched(logs).gradient().reshape(-1, 2).T @ x)
-    return weights.average
+        activations = training.current.forward(terms[batch].reshape(-1, count).T)
+        stretched = widths.of_paths(batch).stretched(activations[-1].T.reshape(size, horizon, 2))
+        training.step(activations, stretched.gradient().reshape(-1, 2).T, RATE, DECAY)
+    return training.mean.layers[0]

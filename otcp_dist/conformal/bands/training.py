@@ -7,9 +7,11 @@ from itertools import islice
 import numpy as np
 
 from otcp_dist.arrays import Bools, Floats
-from otcp_dist.conformal.bands.adam import Standardiser, Weights
 from otcp_dist.conformal.bands.network import STEP_REACHES, Network, as_reaches
 from otcp_dist.conformal.bands.step_scale import clearly_lower
+from otcp_dist.conformal.learning import Training
+
+RATE, DECAY = 0.01, 0.05
 
 _FEWEST_PATHS = 20
 _UNITS = 16
@@ -132,18 +134,37 @@ def _rounds(examples: Examples, rng: np.random.Generator) -> Iterator[Network]:
     standardiser = Standardiser(inputs)
     inputs = standardiser(inputs)
 
-    hidden = Weights(rng.normal(0, inputs.shape[1] ** -0.5, (_UNITS, inputs.shape[1])).astype(np.float32))
-    output = Weights(np.hstack([np.zeros((_TRAINED, _UNITS), np.float32), _even_reaches(examples)]))
-    units = np.ones((_UNITS + 1, _BATCH), np.float32)
+    training = Training([(_UNITS, inputs.shape[1]), (_TRAINED, _UNITS + 1)], rng)
+    start = _even_reaches(examples)
     while True:
         for batch in rng.integers(len(inputs), size=(_UPDATES_IN_A_ROUND, _BATCH)):
-            x = inputs[batch]
-            np.maximum(hidden.values @ x.T, 0, out=units[:-1])
-            by_output = _gradient(output.values @ units, targets[:, batch], levels)
-            by_unit = (output.values[:, :-1].T @ by_output) * (units[:-1] > 0)
-            hidden.update(by_unit @ x)
-            output.update(by_output @ units.T)
+            activations = training.current.forward(inputs[batch].T)
+            slope = _gradient(start + activations[-1], targets[:, batch], levels)
+            training.step(activations, slope, RATE, DECAY)
+        hidden, output = (layer.copy() for layer in training.mean.layers)
+        output[:, -1:] += start
         # The path's reaches start as the step's.
-        last_layer = np.vstack([output.average, output.average[STEP_REACHES]])
-        direct = np.zeros((len(last_layer), len(lowest)), np.float32)
-        yield Network(lowest, highest, standardiser.undone(hidden.average), last_layer, direct)
+        output = np.vstack([output, output[STEP_REACHES]])
+        direct = np.zeros((len(output), len(lowest)), np.float32)
+        yield Network(lowest, highest, standardiser.undone(hidden), output, direct)
+
+
+class Standardiser:
+    """Training sees inputs with mean 0 and deviation 1, and a last one that is always 1."""
+
+    def __init__(self, inputs: Floats) -> None:
+        """Take the moments of (inputs, m) examples."""
+        self._mean = inputs.mean(axis=1, dtype=float)
+        # An input that hardly varies is rounding noise, and is not blown up.
+        self._deviation = np.maximum(inputs.std(axis=1, dtype=float), 1e-3)
+
+    def __call__(self, inputs: Floats) -> Floats:
+        """Turn (inputs, ...) into (..., inputs + 1)."""
+        standard = np.ones((*inputs.shape[1:], len(inputs) + 1), np.float32)
+        standard[..., :-1] = (np.moveaxis(inputs, 0, -1) - self._mean) / self._deviation
+        return standard
+
+    def undone(self, weights: Floats) -> Floats:
+        """Return the weights that do the same on the inputs as they came."""
+        slopes = weights[:, :-1] / self._deviation
+        return np.column_stack([slopes, weights[:, -1] - slopes @ self._mean]).astype(np.float32)

@@ -136,10 +136,10 @@ def _samples(
     )
     if not chosen.any():
         return {"p_value_bin": bins, "errors": None}
-    cases = rows.cases.take(chosen)
-    errors = standardize(task.signed_errors(cases), calibration.details.profile)
+    assessment = predictor.assess(rows.cases.take(chosen))
+    errors = standardize(task.diagnosed_errors(assessment), calibration.details.profile)
     if not task.errors_are_bounded:
-        errors = np.hstack([errors, predictor.assess(cases).rank])
+        errors = np.hstack([errors, assessment.rank])
     return {"p_value_bin": bins, "errors": _packed(errors.astype("<f2"), chosen)}
 
 

@@ -18,7 +18,14 @@ RECORDS = (
     Record(
         "spacing",
         f"{_TASK}.spacing:Spacing",
-        {"step": "int", "months": "int", "open_days": "text", "time_of_day": "int", "lead": "float", "numbered": "bool"},
+        {
+            "step": "int",
+            "months": "int",
+            "open_days": "text",
+            "time_of_day": "int",
+            "lead": "float",
+            "numbered": "bool",
+        },
         since=2,
     ),
     Record(
@@ -39,7 +46,8 @@ RECORDS = (
     Record(
         "example_paths",
         f"{_BANDS}.examples:Examples",
-        {"names": "[text]", "features": "array?"} | dict.fromkeys(["series", "time", "prediction", "truth"], "array"),
+        {"names": "[text]", "features": "array?"}
+        | dict.fromkeys(["series", "time", "prediction", "truth"], "array"),
         since=2,
     ),
     Record(

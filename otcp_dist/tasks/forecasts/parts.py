@@ -110,7 +110,9 @@ class Runs:
     def of(cls, steps: Steps, layout: Layout, form: LongForm) -> Self:
         starts = np.flatnonzero(np.append(True, ~steps.continues | (steps.time[1:] <= steps.time[:-1])))
         heads = replace(steps, features={}, columns={}).take(starts)
-        return cls(heads.path, heads.position, steps.time[0], steps.time[-1], _time_sample(steps, layout, form))
+        return cls(
+            heads.path, heads.position, steps.time[0], steps.time[-1], _time_sample(steps, layout, form)
+        )
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -145,7 +147,9 @@ def _time_sample(steps: Steps, layout: Layout, form: LongForm) -> TimeSample:
     neighbours = np.array([steps.time[:-1], steps.time[1:]])[:, steps.continues]
     # The first of the rows may come from the middle of a path.
     firsts = path_starts(steps)[int(steps.position[0] > 0) :] if form.cutoff else np.empty(0, int)
-    return TimeSample(neighbours, np.array([steps.cutoff[firsts], steps.time[firsts]]), steps.are_numbered(layout))
+    return TimeSample(
+        neighbours, np.array([steps.cutoff[firsts], steps.time[firsts]]), steps.are_numbered(layout)
+    )
 
 
 def _spans(table: Table, starts: Ints) -> list[Span]:
@@ -179,7 +183,9 @@ def _deal(buckets: Buckets, layout: Layout, form: LongForm, partition: Partition
     )
 
 
-def _sort(buckets: Buckets, files: list[str], layout: Layout, form: LongForm, name: str, bucket: int) -> Division | None:
+def _sort(
+    buckets: Buckets, files: list[str], layout: Layout, form: LongForm, name: str, bucket: int
+) -> Division | None:
     batch = buckets.gather(files, bucket)
     if not len(batch):
         return None

@@ -28,7 +28,9 @@ class TimeSample:
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
-            np.hstack([self.neighbours, other.neighbours]), np.hstack([self.beginnings, other.beginnings]), self.numbered
+            np.hstack([self.neighbours, other.neighbours]),
+            np.hstack([self.beginnings, other.beginnings]),
+            self.numbered,
         )
 
 

@@ -149,7 +149,7 @@ class Forecasts(Task[Paths]):
     def contents(self, cases: Paths) -> tuple[list[Array], list[Array]]:
         """A path is known by its series and its first step. Infinity has one spelling, and NaN has many."""
         truths = np.where(np.isnan(cases.truth), np.inf, cases.truth)
-        return [cases.series, cases.time[:, 0].copy()], list(truths.T.copy())
+        return [cases.series, cases.time[:, 0].copy()], [*cases.prediction.T.copy(), *truths.T.copy()]
 
     # Reporting
 
