@@ -103,8 +103,7 @@ class Bands:
         """
         from otcp_dist.report.fan import fan_figure
 
-        batches = [paths.for_calibration() for paths in self._read(forecasts, options, with_truth=True)]
-        paths = Paths.concat(batches)
+        paths = Paths.concat(list(self._read(forecasts, options, with_truth=True)))
         if series is None:
             paths = latest_of_some_series(paths)
         else:
@@ -120,7 +119,7 @@ class Bands:
             if not with_truth:
                 source = replace(source, layout=replace(source.layout, truths=()))
             for part in source.parts:
-                yield from (rows.cases for rows in source.reader(part))
+                yield from (rows.cases for rows in source.layout.task.batches_to_score(part, source.layout))
 
     def _pasts(
         self, history: Any, paths: Paths, options: Mapping[str, Any]
@@ -130,7 +129,7 @@ class Bands:
         table = open_table(history, ColumnSettings.parse(options))
         table.columns.require(layout.truths[0], "The history must have the true values.")
         batches = (steps for part in table.partitions for steps in read_steps(part, layout, form))
-        steps = Steps.concat([each.take(np.isin(each.series, paths.series)) for each in batches])
+        steps = Steps.concat([each.take(np.isin(each.series, paths.series, kind="sort")) for each in batches])
         steps = steps.take(np.argsort(steps.time))
         own = (steps.take(steps.series == series) for series in paths.series)
         return {

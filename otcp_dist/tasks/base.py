@@ -131,6 +131,14 @@ class Task(ABC, Generic[CasesT]):
         """Stream one of the plan's parts."""
         return read_rows(part, layout)
 
+    def batches_to_score(self, part: Any, layout: Layout) -> Iterator[Rows[CasesT]]:
+        """Like `batches`, with whatever only `scored_columns` needs."""
+        return self.batches(part, layout)
+
+    def numbers_in_a_case(self, layout: Layout) -> int:
+        """About how many floats a case takes in memory, for jobs that hold many."""
+        return len(layout.names) + len(layout.features)
+
     def read_times(self, values: Values, column: str) -> Ints:
         return times.read_times(values, column)
 

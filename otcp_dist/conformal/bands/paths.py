@@ -47,9 +47,6 @@ class Paths(Cases):
         arrays = {name: combine(each) for name, each in columns.items() if each[0] is not None}
         return cls(Keys.single(len(arrays["series"])), **arrays)
 
-    def for_calibration(self) -> Self:
-        return replace(self, table_rows=None)
-
     @lazy
     def error(self) -> Floats:
         return self.truth - self.prediction

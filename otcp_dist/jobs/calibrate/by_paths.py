@@ -97,7 +97,7 @@ def _is_drawn(paths: Paths, share: float, seed: int) -> tuple[Bools, Ints]:
 
 
 def _usable_paths(rows: Rows[Paths]) -> Paths:
-    paths, usable = rows.cases.for_calibration(), is_usable(rows)
+    paths, usable = rows.cases, is_usable(rows)
     return paths if usable.all() else paths.take(usable)
 
 
@@ -141,8 +141,8 @@ def _fit(
         gathered.history.rounded(), paths, split.in_history(paths), split.blocks(paths), split.periods(paths)
     )
     outline = session.stage("shape", _fit_shape, sample, form, settings)
-    if not outline.paths.features.size:
-        layout = replace(layout, features=())
+    features = layout.features if outline.paths.features.size else ()
+    layout = replace(layout, task=Forecasts(form.as_stored()), features=features)
 
     errors = components.standard_errors(outline)[:_RANKED_PATHS]
     axes = components.principal_axes(errors)

@@ -92,7 +92,7 @@ class Panel:
             pending=int(np.count_nonzero(~rows.known)),
             short=int(np.count_nonzero(rows.known & ~usable)),
             skipped=rows.skipped,
-            examples=latest_of_some_series(rows.cases.for_calibration(), np.flatnonzero(usable)),
+            examples=latest_of_some_series(rows.cases, np.flatnonzero(usable)),
         )
 
     def __add__(self, other: Self) -> Self:

@@ -30,7 +30,7 @@ class Scorer:
     def batches(self, part: Any, totals: list[Totals]) -> Iterator[pa.RecordBatch]:
         """Yield the part's output, and add each batch's totals to the list."""
         task, predictor = self.layout.task, self.calibration.predictor
-        for rows in task.batches(part, self.layout):
+        for rows in task.batches_to_score(part, self.layout):
             assessment = self.calibration.assess(rows)
             columns = task.scored_columns(rows, self.layout, assessment)
             first, *others = (each for each in columns.items() if each[0] != POSITION or not self.in_order)

@@ -53,14 +53,16 @@ def _unscored(job: ArrivalsJob, store: Store) -> list[File]:
 def _score(job: ArrivalsJob, file: File, version: str, store: Store, session: Session) -> Result:
     follow = Policy(PolicySettings.of(job)).follows_controller
     out = f"{job.outbox.rstrip('/')}/{file.name}.scores"
+    calibration = Calibration.load(store, version)
     # Without an id a row gets its position, and would be joined to another row's true values.
-    key = job.id or ("id" if job.labels else None)
+    needs_id = job.labels and not calibration.layout.task.label_keys(calibration.layout)
+    key = job.id or ("id" if needs_id else None)
     result = score.run(
         ScoreJob.of(job, data=file.url, out=out, version=version, follow_controller=follow, id=key), session
     )
     summary = {"file": file.name} | {name: result[name] for name in ("rows", "pending", "confidence", "out")}
     # Before the receipt: after a kill between the two, the same rows come again, and add nothing.
-    _record_served(job, file, result["out"], Calibration.load(store, version), store, session)
+    _record_served(job, file, result["out"], calibration, store, session)
     fs, path = open_location(store.location("arrivals", _receipt(job, file)))
     with reaching(store.url):
         write_atomically(fs, path, to_json(codec.encode(summary | {"version": version}, "receipt")))

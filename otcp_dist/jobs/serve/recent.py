@@ -107,7 +107,7 @@ class Recent:
         """Read some windows' rows, if there are any, into memory. The layout is by default the job's own."""
         layout = layout or self.layout(pool)
         total = sum(rows for window, (rows, _) in self.counts.items() if window in windows)
-        most = min(_MOST_ROWS, _MOST_NUMBERS // (len(layout.names) + len(layout.features)))
+        most = min(_MOST_ROWS, _MOST_NUMBERS // layout.task.numbers_in_a_case(layout))
         highest_key = LAST_HASH if total <= most else LAST_HASH * most // total
         ages = _ages(self.deliveries, self.counted[1])
         feeds = [

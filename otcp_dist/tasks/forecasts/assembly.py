@@ -22,7 +22,7 @@ from otcp_dist.tasks.reading import BATCH_ROWS
 from otcp_dist.tasks.rows import Rows
 
 
-def assemble(batches: Iterable[Steps], layout: Layout, form: LongForm, table: str) -> Iterator[Rows[Paths]]:
+def assemble(batches: Iterable[Steps], layout: Layout, form: LongForm, table: str) -> Iterator["Assembly"]:
     """The steps come path by path, in time order, though a path may run on from one batch into the next."""
     unfinished = None
     for steps in batches:
@@ -33,9 +33,9 @@ def assemble(batches: Iterable[Steps], layout: Layout, form: LongForm, table: st
         # Short paths are padded to the horizon, so their number sets the size of a batch.
         edges = np.append(starts[: -1 : max(BATCH_ROWS // form.horizon, 1) + 1], starts[-1])
         for start, stop in pairwise(edges):
-            yield Assembly(steps.cut(start, stop), layout, form, table).rows()
+            yield Assembly(steps.cut(start, stop), layout, form, table)
     if unfinished is not None:
-        yield Assembly(unfinished, layout, form, table).rows()
+        yield Assembly(unfinished, layout, form, table)
 
 
 def path_starts(steps: Steps) -> Ints:
@@ -54,7 +54,7 @@ class Assembly:
         self.starts = path_starts(steps)
         self.invalid = np.logical_or.reduceat(steps.invalid, self.starts)
 
-    def rows(self) -> Rows[Paths]:
+    def rows(self, with_table_rows: bool = False) -> Rows[Paths]:
         steps, form, starts = self.steps, self.form, self.starts
         repeats = np.append(False, self.continues & (steps.time[1:] == steps.time[:-1]))
         truth = self._truths_of_repeats(repeats) if repeats.any() else steps.truth
@@ -78,7 +78,7 @@ class Assembly:
             truth=matrix(truth, np.nan),
             features=features,
             series_names=self._names(starts),
-            table_rows=self._table_rows(step),
+            table_rows=self._table_rows(step) if with_table_rows else None,
         )
         version = self.layout.model_version
         rows = Rows(

@@ -1,6 +1,6 @@
 """What a version remembers of a long table, beyond its layout."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from otcp_dist.tasks.forecasts.spacing import Spacing
 
@@ -25,3 +25,6 @@ class LongForm:
     """How many of its paths go past the horizon. They are cut, where another table's would be refused."""
     features_are_optional: bool = field(default=False, compare=False)
     """They were found and not named, so they are dropped unless they help."""
+
+    def as_stored(self) -> "LongForm":
+        return replace(self, longer_paths=0, features_are_optional=False)

@@ -117,7 +117,7 @@ def read_steps(
         if form.cutoff:
             cutoff, kept[form.cutoff] = _times_and_column(values, partition, form.cutoff)
         prediction, truth = _prediction(values, layout), _truth(values, layout, form)
-        features = {name: _finite_or_missing(values, name) for name in layout.features}
+        features = {name: _feature(values, name, form) for name in layout.features}
         yield Steps(
             position=np.arange(batch.start, batch.start + batch.rows),
             file=np.full(batch.rows, batch.start - batch.offset),
@@ -172,6 +172,12 @@ def _prediction(values: Values, layout: Layout) -> Floats:
     prediction = _finite_or_missing(values, str(layout.predictions[0]))
     matrices.reject(values, np.isnan(prediction), f"{layout.predictions[0]} is missing")
     return prediction
+
+
+def _feature(values: Values, name: str, form: LongForm) -> Floats:
+    if form.features_are_optional and name not in values.batch.columns:
+        return np.full(values.batch.rows, np.nan)
+    return _finite_or_missing(values, name)
 
 
 def _truth(values: Values, layout: Layout, form: LongForm) -> Floats:

@@ -110,7 +110,9 @@ class Forecasts(Task[Paths]):
             task=Forecasts(replace(self.form, series=series, cutoff=cutoff, longer_paths=0)),
             truths=self.find_truths(layout, columns, settings),
             predictions=(prediction,),
-            features=tuple(map(remembered, layout.features)),
+            features=layout.features
+            if self.form.features_are_optional
+            else tuple(map(remembered, layout.features)),
             time=finding.find_time(columns, settings, layout.time or "ds"),
         )
 
@@ -133,7 +135,14 @@ class Forecasts(Task[Paths]):
         return Plan(table, layout, division.parts, division.in_order)
 
     def batches(self, part: Span | Regrouped, layout: Layout) -> Iterator[Rows[Paths]]:
-        return assemble(part.steps(layout, self.form), layout, self.form, part.name)
+        return (each.rows() for each in assemble(part.steps(layout, self.form), layout, self.form, part.name))
+
+    def batches_to_score(self, part: Span | Regrouped, layout: Layout) -> Iterator[Rows[Paths]]:
+        for each in assemble(part.steps(layout, self.form), layout, self.form, part.name):
+            yield each.rows(with_table_rows=True)
+
+    def numbers_in_a_case(self, layout: Layout) -> int:
+        return self.form.horizon * (3 + len(layout.features))
 
     def read_times(self, values: Values, column: str) -> Ints:
         return read_step_times(values, column)
