@@ -103,10 +103,12 @@ def _aligned(answer: Any, names: Sequence[str]) -> Any:
     """Go by a pandas answer's own labels: a function may have sorted the rows, or named the outputs."""
     if answer.index.dtype.kind == "i" and np.array_equal(np.sort(answer.index), np.arange(len(answer))):
         answer = answer.sort_index()
-    places = {class_key(str(column)): place for place, column in enumerate(getattr(answer, "columns", ()))}
+    # pandas numbers the columns that were given no names.
+    columns = [column for column in getattr(answer, "columns", ()) if isinstance(column, str)]
+    places = {class_key(column): place for place, column in enumerate(columns)}
     for prefix in ("", "y_", "pred_", "p_", "logit_"):
         keys = [class_key(prefix + name) for name in names]
-        if keys and set(keys) == set(places):
+        if keys and sorted(keys) == sorted(places) and len(keys) == answer.shape[1]:
             return answer.iloc[:, [places[key] for key in keys]]
     return answer
 
@@ -148,7 +150,7 @@ def open_model(table: Table, settings: ColumnSettings, remembered: Sequence[str]
             f"--model {settings.model} cannot be used ({reason(error)}). Is it fitted?"
         ) from error
     model = _with_known_booleans(model, table)
-    if not (remembered or model.classes or settings.label or settings.labels):
+    if not (remembered or model.classes or settings.label):
         _check_order(model, table, settings.target or ("y_*",))
     return model
 
