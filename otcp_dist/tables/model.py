@@ -150,7 +150,7 @@ def open_model(table: Table, settings: ColumnSettings, remembered: Sequence[str]
             f"--model {settings.model} cannot be used ({reason(error)}). Is it fitted?"
         ) from error
     model = _with_known_booleans(model, table)
-    if not (remembered or model.classes or settings.label):
+    if not (remembered or model.classes or settings.label or settings.tags):
         _check_order(model, table, settings.target or ("y_*",))
     return model
 

@@ -1,8 +1,10 @@
 """Every row of a folder is read once, from one state of the input, or the job says why not."""
 
 import gzip
+import json
 import os
 import pickle
+import re
 import shutil
 import sys
 import zipfile
@@ -182,6 +184,23 @@ def test_a_delta_table_that_cannot_be_read_rightly_is_refused(tmp_path, monkeypa
     assert "which is missing" in refusal(tmp_path)
     monkeypatch.setitem(sys.modules, "deltalake", None)
     assert "is a Delta table" in refusal(tmp_path)
+
+
+@pytest.mark.parametrize("feature", ["deletion vectors", "column mapping"])
+def test_a_delta_table_whose_files_are_not_its_rows_is_refused(tmp_path, feature):
+    write_deltalake(tmp_path, FRAME, configuration={"delta.enableDeletionVectors": "true"})
+    assert ids(tmp_path) == FRAME.id.tolist()
+    # deltalake writes neither, so the log is edited into what Spark would have written.
+    [log] = tmp_path.glob("_delta_log/*.json")
+    actions = [json.loads(line) for line in log.read_text().splitlines()]
+    entries = {name: entry for action in actions for name, entry in action.items()}
+    if feature == "deletion vectors":
+        vector = {"storageType": "u", "pathOrInlineDv": "0" * 20, "offset": 1, "sizeInBytes": 34}
+        entries["add"]["deletionVector"] = vector | {"cardinality": 1}
+    else:
+        entries["metaData"]["configuration"]["delta.columnMapping.mode"] = "name"
+    log.write_text("\n".join(map(json.dumps, actions)))
+    assert re.search("Delta table.*Export its current rows", refusal(tmp_path))
 
 
 @pytest.mark.parametrize(("log", "name"), [("metadata/v2.metadata.json", "Iceberg"), (".hoodie/log", "Hudi")])
