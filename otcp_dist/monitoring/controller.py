@@ -22,6 +22,8 @@ _FULL_STEP_MISSES = 1
 """A window that is too small to expect this many misses takes a smaller step."""
 _MOST_MISSES, _FEWEST_MISSES = 2.5, 0.05
 """The level's limits, in multiples of the target's miss rate. At 0.9, it stays between 0.75 and 0.995."""
+_MOST_FACTOR = 1.75
+"""The threshold is never raised by more than this, however long the tail of the scores."""
 _STEPS_PAST_LIMIT = 12
 """Misses that the highest level cannot prevent are made good afterwards, for at most this many windows."""
 _MEMORY = 0.03
@@ -78,7 +80,7 @@ class Controller:
         rate = min(_STEP / miss, _MOST_GAIN * shape.slope(self.target))
         rate *= (1 + self.on_time) / 2  # With late true values, large steps overshoot.
         self.steps += weight * rate * (self.target - coverage + self.lag_cost)
-        lowest, highest = (shape.rise(self.target, limit) for limit in self._limits(ceiling))
+        lowest, highest = (shape.rise(self.target, limit) for limit in self._limits(shape, ceiling))
         past_limit = _STEPS_PAST_LIMIT * rate * miss
         self.steps = min(max(self.steps, lowest - past_limit), highest + past_limit)
 
@@ -86,21 +88,21 @@ class Controller:
 
     def level(self, curve: Sequence[float], ceiling: float) -> float:
         """Return the level to serve next: the one that the tracked threshold has among the threshold rows."""
-        lowest, highest = self._limits(ceiling)
-        return min(max(self._unlimited_level(curve), lowest), highest)
+        shape = _Curve.of(curve)
+        lowest, highest = self._limits(shape, ceiling)
+        log_factor = self.steps + _PERSISTENCE * self.on_time * self.excess
+        return min(max(round(shape.level_after(self.target, log_factor), 6), lowest), highest)
 
     def at_limit(self, curve: Sequence[float], ceiling: float) -> bool:
         """Whether lasting misses ask for a higher level than may be served."""
-        return self.steps > _Curve.of(curve).rise(self.target, self._limits(ceiling)[1])
+        shape = _Curve.of(curve)
+        return self.steps > shape.rise(self.target, self._limits(shape, ceiling)[1])
 
-    def _unlimited_level(self, curve: Sequence[float]) -> float:
-        log_factor = self.steps + _PERSISTENCE * self.on_time * self.excess
-        return round(_Curve.of(curve).level_after(self.target, log_factor), 6)
-
-    def _limits(self, ceiling: float) -> tuple[float, float]:
+    def _limits(self, shape: "_Curve", ceiling: float) -> tuple[float, float]:
         miss = 1 - self.target
         lowest = max(1 - _MOST_MISSES * miss, self.target / 2)
-        return round(lowest, 9), min(round(1 - _FEWEST_MISSES * miss, 9), ceiling)
+        highest = min(1 - _FEWEST_MISSES * miss, shape.level_after(self.target, np.log(_MOST_FACTOR)))
+        return round(lowest, 6), min(round(highest, 6), ceiling)
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ def run(job: BacktestJob, session: Session) -> Result:
         source.layout, time=source.layout.time if windows.by_time else None, time_is_unnamed=False
     )
     layout.task.check(rules.fit)
-    most = min(job.max_rows, _MAX_NUMBERS // (2 * len(layout.names) + len(layout.features)))
+    most = min(job.max_rows, _MAX_NUMBERS // (2 * layout.task.numbers_in_a_case(layout)))
     share = min(1.0, most / max(source.rows, 1))
     rows = session.stage("read", _read, source, windows, share, session.pool)
     rows, stray = _without_stray_times(rows, windows)

@@ -155,3 +155,22 @@ def test_interpolated_volumes_are_those_of_the_stored_version(rng, tmp_path):
     for level in (0.75, 0.9, 0.99):
         volume = with_quick_sizes(stored).predictor.volume(level).value
         assert volume == pytest.approx(stored.predictor.volume(level).value, rel=0.03)
+
+
+def test_a_forecast_teaches_nothing_until_its_last_step_has_passed(rng):
+    series, cutoff, step = (each.ravel() for each in np.mgrid[:12, :36, 1:6])
+    day = np.timedelta64(1, "D")
+    table = pd.DataFrame(
+        {"unique_id": series, "cutoff": START + cutoff * day, "ds": START + (cutoff + step) * day, "pred": 10.0}
+    )
+    errors = rng.normal(size=len(table))
+    first, second = (
+        otcp_dist.backtest(table.assign(y=10 + errors * scale), series="unique_id", warmup=24, recent=6)
+        for scale in (1, np.where(cutoff + step >= 30, 4, 1))
+    )
+    bands = [[(w["confidence"], w["mean_width"]) for w in each["windows"]] for each in (first, second)]
+    # Day 30 is the first whose true values differ, and it is over when the forecasts of day 31 are served.
+    assert bands[0][: 31 - 24] == bands[1][: 31 - 24]
+    assert bands[0][31 - 24] != bands[1][31 - 24]
+    assert first["coverage"] == pytest.approx(0.9, abs=0.08)
+    assert first["step_coverage"] == pytest.approx(0.9, abs=0.05)
