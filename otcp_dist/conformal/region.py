@@ -29,7 +29,7 @@ from otcp_dist.lazy import lazy
 
 _PREFIXES = ("", "s_", "y_", "rank_")
 _BATCH_NUMBERS = 2**17
-"""A batch of this many scores stays in the CPU's cache."""
+"""A batch of this many scores and features stays in the CPU's cache."""
 _NEIGHBORS_BATCH_ROWS = 256
 """Each row is a transport problem of its own, so small batches are needed to keep all cores busy."""
 _REMEMBERED_LEVELS = 32
@@ -325,4 +325,5 @@ class Region(Predictor[RegionCases]):
 
         if isinstance(self.adapter, Neighbors):
             return in_batches(on, len(matrix), _NEIGHBORS_BATCH_ROWS)
-        return in_batches(on, len(matrix), _BATCH_NUMBERS // len(self.names))
+        numbers = len(self.names) + cases.features.shape[1]
+        return in_batches(on, len(matrix), _BATCH_NUMBERS // numbers)

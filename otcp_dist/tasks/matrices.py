@@ -12,7 +12,6 @@ import pyarrow as pa
 
 from otcp_dist.arrays import Array, Bools, Floats
 from otcp_dist.conformal.base import Assessment
-from otcp_dist.tables.model import Model
 from otcp_dist.tables.values import Values
 from otcp_dist.tasks.layout import Layout
 
@@ -43,13 +42,6 @@ def has_truth(values: Values, layout: Layout) -> bool:
 def by_name(columns: Sequence[str | None], matrix: Floats) -> dict[str, Array]:
     """Return a matrix's columns under their names. Those that have none are left out."""
     return {name: column for name, column in zip(columns, matrix.T, strict=False) if name}
-
-
-def model_answers(values: Values, layout: Layout, model: Model, classify: bool) -> Floats:
-    """Run the model on the batch, and return an (n, d) matrix in the model's own order."""
-    if classify:
-        return model.answers(values, "probability", len(layout.names), model.classes)
-    return model.answers(values, "prediction", len(layout.names), layout.names)
 
 
 def add_predictions(values: Values, layout: Layout, answers: Floats) -> None:

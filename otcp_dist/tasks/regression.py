@@ -88,7 +88,7 @@ class Regression(RegionTask):
 
     def read(self, values: Values, layout: Layout, group: Keys) -> tuple[RegionCases, Bools]:
         if layout.model:
-            answers = matrices.model_answers(values, layout, layout.model, classify=False)
+            answers = layout.model.answers(values, "prediction", len(layout.names), layout.names)
             matrices.add_predictions(values, layout, answers)
         columns = [str(name) for name in layout.predictions]
         prediction = matrices.stack(values, columns)

@@ -17,6 +17,7 @@ from otcp_dist.kernels.simd import (
     exp2,
     fill,
     fma,
+    if_greater,
     in_fours,
     larger,
     load,
@@ -41,13 +42,15 @@ def _encode(
     for j in range(inputs):
         lanes, middle, factor = tile[j * LANES :], origin[j], 1 / unit[j]
         for lane in range(len(block)):
-            standardised = (block[lane, j] - middle) * factor
-            lanes[lane] = 0.0 if np.isnan(standardised) else standardised
-        value = clamp(load(tile, j), knots[j, 0], knots[j, -1])
+            lanes[lane] = (block[lane, j] - middle) * factor
+        # A gap is greater than nothing, and becomes zero.
+        value = if_greater(load(tile, j), splat(0.0), load(tile, j), splat(0.0))
+        value = if_greater(splat(0.0), load(tile, j), load(tile, j), value)
+        value = clamp(value, knots[j, 0], knots[j, -1])
         rank = splat(0.0)
         for piece in range(slopes.shape[1]):
             low, high = knots[j, piece], knots[j, piece + 1]
-            along = clamp(value, low, high) - clamp(splat(0.0), low, high)
+            along = clamp(value, low, high) - splat(min(max(np.float32(0), low), high))
             rank = fma(along, splat(slopes[j, piece]), rank)
         store(tile, j, value)
         store(tile, inputs + j, rank)
@@ -82,10 +85,10 @@ def _layer(result: Array, fours: Array, tile: Array, floor: float) -> None:
 
 
 @inlined
-def _dot(weights: Array, tile: Array, first: int, stop: int) -> Any:
+def _dot(weights: Array, row: int, tile: Array, first: int, stop: int) -> Any:
     total = splat(0.0)
     for j in range(first, stop):
-        total = fma(splat(weights[j]), load(tile, j), total)
+        total = fma(splat(weights[row, j]), load(tile, j), total)
     return total
 
 
@@ -104,7 +107,7 @@ def _deviations(result: Array, column: Array, heads: Array, root: Array, triangu
                 total = fma(load(heads, row + k), load(column, k), total)
             store(column, i, splat(0.0) - total)
         for k in range(j, outputs):
-            entry = _dot(root[k], column, j, min(k + 1, stop))
+            entry = _dot(root, k, column, j, min(k + 1, stop))
             store(result, k, fma(entry, entry, load(result, k)))
     for k in range(outputs):
         store(result, k, sqrt(load(result, k)))
@@ -142,14 +145,15 @@ def frames(
 ) -> tuple[Array, Array, Array, Array]:
     """Return the (d, n) shifts and scales, and the `log_volumes` and `terms` of `Correlations`.
 
-    The terms are the d deviations, the d values of `2 ** -b`, and the entries of `T`.
+    The terms are the d deviations, the d values of `2 ** -b`, and the entries of `T`, in whole tiles.
     The arguments are the fields of `Encoding`, `Trend`, `PowerLaws`, `Network` and `Discount`, in turn.
     """
     rows, outputs = len(inputs), len(origin)
     correlated = len(last) > 2 * outputs
     shift, scale = np.empty((outputs, rows)), np.empty((outputs, rows))
     log_volumes = np.empty(rows if correlated else 0, np.float32)
-    terms = np.empty((len(last) - outputs if correlated else 0, rows), np.float32)
+    tiles = (rows + LANES - 1) // LANES
+    terms = np.empty((len(last) - outputs if correlated else 0, tiles * LANES), np.float32)
     first_fours, second_fours, last_fours = in_fours(first), in_fours(second), in_fours(last)
     tile, heads = vectors(first.shape[1]), vectors(len(last) + 3)
     units = second.shape[1] - 1
@@ -166,14 +170,14 @@ def frames(
 
         log_volume = splat(0.0)
         for k in range(outputs):
-            log_scale = load(heads, outputs + k) + _dot(log_slopes[k], tile, 0, log_slopes.shape[1])
+            log_scale = load(heads, outputs + k) + _dot(log_slopes, k, tile, 0, log_slopes.shape[1])
             log_scale = clamp(log_scale, -_MAX_LOG, _MAX_LOG)
             if law_power[k] != 0:
                 source, offset, factor = law_input[k], law_offset[k], 1 / law_typical[k]
                 for lane in range(len(block)):
-                    ratio = (abs(block[lane, source]) + offset) * factor
-                    spare[lane] = 1.0 if np.isnan(ratio) else ratio
-                log_ratio = log2(clamp(load(spare, 0), 1e-14, 1e14))
+                    spare[lane] = (abs(block[lane, source]) + offset) * factor
+                ratio = if_greater(load(spare, 0), splat(-1.0), load(spare, 0), splat(1.0))  # 1 for a gap.
+                log_ratio = log2(clamp(ratio, 1e-14, 1e14))
                 log_scale = fma(log_ratio, splat(law_power[k]), log_scale)
             store(heads, outputs + k, log_scale)
             log_volume = log_volume + log_scale
@@ -187,16 +191,17 @@ def frames(
             log_volume = splat(0.0)
             for k in range(outputs):
                 log_volume = log_volume + load(heads, 2 * outputs + k) - log2(load(deviations, k))
-                drain(load(deviations, k), terms[k], start, spare)
-                drain(exp2(splat(0.0) - load(heads, 2 * outputs + k)), terms[outputs + k], start, spare)
+                store(terms, k * tiles + start // LANES, load(deviations, k))
+                precision = exp2(splat(0.0) - load(heads, 2 * outputs + k))
+                store(terms, (outputs + k) * tiles + start // LANES, precision)
             for k in range(3 * outputs, len(last)):
-                drain(load(heads, k), terms[k - outputs], start, spare)
+                store(terms, (k - outputs) * tiles + start // LANES, load(heads, k))
             drain(log_volume * splat(np.log(2.0)), log_volumes, start, spare)
 
         shrinkage = exp2(taken_off * splat(-1 / outputs))
         for k in range(outputs):
             size = exp2(load(heads, outputs + k))
-            store(spare, 0, fma(size, load(heads, k), _dot(slopes[k], tile, 0, slopes.shape[1])))
+            store(spare, 0, fma(size, load(heads, k), _dot(slopes, k, tile, 0, slopes.shape[1])))
             if correlated:
                 size = size * load(deviations, k)
             store(spare, 1, size * shrinkage)
@@ -244,10 +249,10 @@ def decorrelate(scores: Array, terms: Array, root: Array, inverse_root: Array) -
         fill(own, terms, start)
         for k in range(outputs):
             store(tile, k, _read(scores[k], start, spare) * load(own, k))
-            store(white, k, _dot(inverse_root[k], tile, 0, k + 1))
+            store(white, k, _dot(inverse_root, k, tile, 0, k + 1))
         for k in range(outputs):
             store(tile, k, (load(white, k) + _triangle(own, white, outputs, k)) * load(own, outputs + k))
-            _write(_dot(root[k], tile, 0, k + 1), result[k], start, spare)
+            _write(_dot(root, k, tile, 0, k + 1), result[k], start, spare)
     return result
 
 
@@ -261,7 +266,7 @@ def correlate(scores: Array, terms: Array, root: Array, inverse_root: Array) -> 
         fill(own, terms, start)
         for k in range(outputs):
             store(tile, k, _read(scores[k], start, spare))
-            mixed = _dot(inverse_root[k], tile, 0, k + 1) / load(own, outputs + k)
+            mixed = _dot(inverse_root, k, tile, 0, k + 1) / load(own, outputs + k)
             store(white, k, mixed - _triangle(own, white, outputs, k))
-            _write(_dot(root[k], white, 0, k + 1) / load(own, k), result[k], start, spare)
+            _write(_dot(root, k, white, 0, k + 1) / load(own, k), result[k], start, spare)
     return result

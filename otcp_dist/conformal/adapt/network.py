@@ -15,6 +15,7 @@ import numpy as np
 
 from otcp_dist.arrays import Floats
 from otcp_dist.conformal.geometry.whitening import by_covariance
+from otcp_dist.conformal.learning import Training
 
 _DEGREES_OF_FREEDOM = 20
 """Enough to weigh the rows near a region's edge in full, and few enough that wild rows weigh little."""
@@ -99,25 +100,18 @@ def _train_member(
 ) -> list[Floats]:
     """Run AdamW until the last eighth of the rows gains no more. Return a running mean of the weights."""
     sizes = [(units, table.shape[1]), (units, units + 1), (likelihood.heads, units + 1)]
-    current, gradient, mean = Layers(sizes), Layers(sizes), Layers(sizes)
-    for layer in current.layers[:-1]:
-        layer[:] = rng.normal(size=layer.shape) / np.sqrt(layer.shape[1])
+    training = Training(sizes, rng)
+    mean = training.mean
     rows = len(table) - len(table) // 8
     steps = int(np.clip(rows // 2, 8 * _CHECK_STEPS, _MAX_STEPS))
     decay = min(_DECAY_ROWS * (likelihood.outputs + 1) / rows, 4)
-    momentum, power = np.zeros_like(current.flat), np.zeros_like(current.flat)
     best_loss, best_step, best = np.inf, 0, mean.flat.copy()
     for step in range(1, steps + 1):
         batch = rng.integers(rows, size=_BATCH)
-        activations = current.forward(table[batch].T)
-        current.backward(activations, likelihood.gradient(activations[-1], residuals[batch].T), gradient)
-        momentum += 0.1 * (gradient.flat - momentum)
-        power += 0.01 * (gradient.flat**2 - power)
+        activations = training.current.forward(table[batch].T)
         # The rate warms up, holds, and falls through the second half.
         rate = _RATE * min(step / 30, 1, 2.05 - 2 * step / steps)
-        current.flat *= 1 - rate * decay
-        current.flat -= rate * momentum / (np.sqrt(power / (1 - 0.99**step)) + 1e-6)
-        mean.flat += max(0.01, 4 / (step + 3)) * (current.flat - mean.flat)
+        training.step(activations, likelihood.gradient(activations[-1], residuals[batch].T), rate, decay)
         if step % _CHECK_STEPS == 0:
             loss = likelihood.loss(mean.forward(table[rows:].T)[-1], residuals[rows:].T)
             if loss < best_loss:
@@ -126,33 +120,6 @@ def _train_member(
                 break
     mean.flat[:] = best
     return mean.layers
-
-
-class Layers:
-    """The weights, or their gradient: one flat array for the optimiser, with a view of each layer."""
-
-    def __init__(self, sizes: list[tuple[int, int]]) -> None:
-        ends = np.cumsum([rows * columns for rows, columns in sizes])
-        self.flat = np.zeros(ends[-1], np.float32)
-        self.layers = [
-            part.reshape(size) for part, size in zip(np.split(self.flat, ends), sizes, strict=False)
-        ]
-
-    def forward(self, inputs: Floats) -> list[Floats]:
-        """Return the inputs, each hidden layer with a row of ones below it, and the outputs."""
-        activations = [inputs]
-        for layer in self.layers[:-1]:
-            hidden = np.ones((len(layer) + 1, inputs.shape[1]), np.float32)
-            np.maximum(layer @ activations[-1], 0, out=hidden[:-1])
-            activations.append(hidden)
-        return [*activations, self.layers[-1] @ activations[-1]]
-
-    def backward(self, activations: list[Floats], slope: Floats, gradient: "Layers") -> None:
-        """Fill in the gradient, given the loss's slope in the outputs."""
-        for depth in reversed(range(len(self.layers))):
-            np.matmul(slope, activations[depth].T, out=gradient.layers[depth])
-            if depth > 0:
-                slope = (self.layers[depth][:, :-1].T @ slope) * (activations[depth][:-1] > 0)
 
 
 class Likelihood:

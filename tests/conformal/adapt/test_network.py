@@ -5,7 +5,8 @@ import pytest
 
 from otcp_dist.conformal.adapt.affine import Affine
 from otcp_dist.conformal.adapt.dependence import depends
-from otcp_dist.conformal.adapt.network import Layers, Likelihood, Parts, Size
+from otcp_dist.conformal.adapt.network import Likelihood, Parts, Size
+from otcp_dist.conformal.learning import Layers
 
 
 def test_the_gradient_is_the_slope_of_the_loss(rng):
