@@ -22,6 +22,10 @@ from otcp_dist.tables.models.answers import Kind, model_answer
 Levels: TypeAlias = float | Sequence[float]
 
 
+class _InputTypeError(InputError, TypeError):
+    """scikit-learn's callers expect a model's TypeError to stay one."""
+
+
 class ConformalWrapper(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
     """A model with split conformal prediction on top. `estimator_` is the model that predicts."""
 
@@ -152,6 +156,8 @@ def answer_of(call: Callable[[Any], Any], X: Any, width: int | None, kind: Kind)
     except InputError as error:
         if isinstance(error.__cause__, NotFittedError):
             raise not_fitted() from None
+        if isinstance(error.__cause__, TypeError):
+            raise _InputTypeError(str(error)) from error.__cause__
         raise
 
 

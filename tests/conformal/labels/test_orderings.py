@@ -81,6 +81,15 @@ def test_a_wildly_overconfident_classifier_is_covered_exactly(rng, method, skill
     assert sets.predict_set(chances[2000:]).sum(axis=1).mean() < 4
 
 
+def test_recalibration_keeps_the_order_of_tiny_probabilities(rng):
+    logits, labels = network(rng, 3000, 3, skill=1.5)
+    sets = fit_label_sets(softmax(logits / 3, axis=1).round(2), labels, groups="label")
+    tiny = np.geomspace(1e-20, 1e-300, 15)
+    given = Probabilities(np.column_stack([0.7 + 0 * tiny, 0.3 + 0 * tiny, tiny]))
+    assert sets.ordering.recalibration is not None
+    assert (np.diff(all_values(sets.ordering, sets.ordering.prepared(given))[:, 2]) > 0).all()
+
+
 def test_naive_bayes_on_digits_has_small_sets():
     X, y = shuffle(*load_digits(return_X_y=True), random_state=0)
     model = GaussianNB().fit(X[:500], y[:500])
