@@ -14,12 +14,15 @@ def encode(keys: Ints) -> tuple[Ints, Ints]:
     >>> encode(np.array([7, 5, 7]))
     (array([5, 7]), array([1, 0, 1]))
     """
-    if not len(keys) or int(keys.max()) - int(keys.min()) > 4 * len(keys):
+    lowest, highest = (int(keys.min()), int(keys.max())) if len(keys) else (0, 1)
+    if lowest == highest:
+        return keys[:1], np.zeros(len(keys), np.int64)
+    if highest - lowest > 4 * len(keys):
         return np.unique(keys, return_inverse=True)
     # Counting is several times faster than sorting.
-    offsets = keys - keys.min()
+    offsets = keys - lowest
     present = np.bincount(offsets) > 0
-    return np.flatnonzero(present) + keys.min(), (np.cumsum(present) - 1)[offsets]
+    return np.flatnonzero(present) + lowest, (np.cumsum(present) - 1)[offsets]
 
 
 def count(codes: Ints, size: int, columns: Ints, width: int) -> Ints:

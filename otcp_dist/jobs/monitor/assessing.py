@@ -1,8 +1,9 @@
 """The pass over a table: on the workers, each row is assessed, and its outcome is spilled by window."""
 
+import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -15,7 +16,7 @@ from otcp_dist.errors import InputError
 from otcp_dist.jobs.monitor.feed import LEVEL, VERSION, Order, positions_of, reads_alike
 from otcp_dist.jobs.monitor.identity import Identities, numbered
 from otcp_dist.jobs.monitor.outcomes import divided, outcomes
-from otcp_dist.jobs.monitor.spill import Spill, gathered, read_positions
+from otcp_dist.jobs.monitor.spill import TASK_ROWS, Spill, gathered, read_positions, spill_keys
 from otcp_dist.keys import Keys
 from otcp_dist.monitoring.tally import encode
 from otcp_dist.monitoring.windows import MAX_WINDOWS, Windows, too_many_windows
@@ -76,13 +77,36 @@ class Assessed:
     versions: set[str] = field(default_factory=set)
     counts: Counter[str] = field(default_factory=Counter)
     """How many rows had true values, and how many were left out for each reason."""
+    keys: list[Spill] = field(default_factory=list)
+    """The rows' keys alone, if they were asked for."""
+
+    def add(self, window_rows: Mapping[int, int], versions: set[str]) -> None:
+        self.window_rows.update(window_rows)
+        self.versions |= versions
+        if len(self.window_rows) > MAX_WINDOWS:
+            raise too_many_windows(len(self.window_rows))
 
     def __add__(self, other: Self) -> Self:
-        window_rows = self.window_rows + other.window_rows
-        if len(window_rows) > MAX_WINDOWS:
-            raise too_many_windows(len(window_rows))
-        spills, versions = self.spills + other.spills, self.versions | other.versions
-        return type(self)(spills, window_rows, versions, self.counts + other.counts)
+        both = type(self)(self.spills + other.spills, counts=self.counts + other.counts, keys=self.keys + other.keys)
+        for each in (self, other):
+            both.add(each.window_rows, each.versions)
+        return both
+
+
+@dataclass
+class _Pace:
+    """How fast the clock runs in a part of a table, which tells how large its windows are."""
+
+    rows: int = 0
+    first: float = math.inf
+    last: float = -math.inf
+
+    def add(self, clock: Ints) -> None:
+        self.rows += len(clock)
+        self.first, self.last = min(self.first, int(clock.min())), max(self.last, int(clock.max()))
+
+    def rows_in(self, windows: Windows) -> float:
+        return self.rows * windows.length / (self.last - self.first + 1)
 
 
 @dataclass(frozen=True)
@@ -105,6 +129,8 @@ class Assessor:
     scratch: str
     places: Callable[[Ints], tuple[Bools, Ints, Ints]] | None = None
     """For windows of rows: from positions, which rows are kept, and their windows and copy numbers."""
+    appends_at: int | None = None
+    """For windows of rows, on the guess that all are new: the number of the first. Their keys are spilled too."""
     pruned: frozenset[str] = frozenset()
     """Versions that scores may name though they are gone."""
     again: Sequence[Spill] | None = None
@@ -113,32 +139,34 @@ class Assessor:
     """Those of their versions that read this layout."""
 
     def __call__(self, part: Any) -> Assessed:
-        result = Assessed()
-        for constants, table in gathered(self._entries(part, result)):
-            window = table["window"].to_numpy()
-            distinct, codes = encode(window)
-            if len(distinct) > MAX_WINDOWS:
-                raise too_many_windows(len(distinct))
-            result.window_rows.update(dict(zip(distinct.tolist(), np.bincount(codes).tolist(), strict=True)))
-            # Several windows in time order can be read back as they lie. One alone may have to be shared out.
-            in_order = len(distinct) > 1 and (window[1:] >= window[:-1]).all()
-            write = Spill.write if in_order else Spill.write_in_order
-            spill = write(table, slots_of(window, table["key"].to_numpy()), self.scratch)
-            result.spills.append(replace(spill, constants=dict(constants)))
+        result, pace = Assessed(), _Pace()
+        for constants, table in gathered(self._entries(part, result, pace)):
+            fixed, key = dict(constants), table["key"].to_numpy()
+            window = np.int64(fixed["window"].as_py()) if "window" in fixed else table["window"].to_numpy()
+            # Rows in time order can be read back as they lie, unless their window must be cut by key.
+            in_order = "window" in fixed or (np.diff(window) >= 0).all()
+            write = Spill.write if in_order and pace.rows_in(self.windows) <= TASK_ROWS else Spill.write_in_order
+            result.spills.append(replace(write(table, slots_of(window, key), self.scratch), constants=fixed))
+            if self.appends_at is not None:
+                result.keys.append(spill_keys(key, self.scratch))
         return result
 
-    def _entries(self, part: Any, result: Assessed) -> Iterator[tuple[Any, pa.Table]]:
+    def _entries(self, part: Any, result: Assessed, pace: _Pace) -> Iterator[tuple[Any, pa.Table]]:
         """Yield each batch's entries: the columns that have a single value, and the others."""
         for batch in self.read(part):
-            result.counts.update(invalid=batch.skipped, known=int(batch.known.sum()))
+            result.counts.update(invalid=batch.skipped, known=int(np.count_nonzero(batch.known)))
             if not len(batch):
                 continue
+            pace.add(batch.clock if self.windows.by_time else batch.position)
             for rows, serving in self.servings(batch):
                 columns = self._assess(rows, serving, result.counts)
-                if columns:
-                    result.versions.add(serving[0])
-                    constants, table = divided(columns)
-                    yield tuple(constants.items()), table
+                if not columns:
+                    continue
+                windows, codes = encode(columns["window"])
+                counts = np.bincount(codes).tolist() if len(windows) > 1 else [len(codes)]
+                result.add(dict(zip(windows.tolist(), counts, strict=True)), {serving[0]})
+                constants, table = divided(columns | {"window": windows[0]} if len(windows) == 1 else columns)
+                yield tuple(constants.items()), table
 
     def servings(self, rows: Rows[Any]) -> Iterable[tuple[Rows[Any], Serving]]:
         """Divide a batch by the version and level that served each row."""
@@ -184,6 +212,8 @@ class Assessor:
         }
         if self.places:
             kept, windows, columns["copy"] = self.places(positions_of(columns["order"]))
+        elif self.appends_at is not None:
+            kept, windows = columns["unseen"], self.windows.index(self.appends_at + rows.position)
         else:
             windows, sealed = self.windows.index(rows.clock), within(self.sealed, rows.clock)
             # A row that this version was calibrated on may be in the record, under an earlier version.

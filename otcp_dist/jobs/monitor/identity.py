@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from otcp_dist.arrays import Array, Bools, Ints
 from otcp_dist.columnar import Columnar
 from otcp_dist.jobs.monitor.hashes import absorb, id_hashes
+from otcp_dist.kernels.compiled import kernel
 from otcp_dist.tasks.layout import Layout
 from otcp_dist.tasks.rows import Rows
 
@@ -130,12 +131,17 @@ def best(numbers: Ints, merit: Array, order: Ints) -> Ints:
     >>> best(np.array([0, 0, 0, 1]), np.array([1, 1, 0, 0]), np.arange(4))
     array([1, 3])
     """
-    by_order = np.argsort(order, kind="stable")
-    scores = merit[by_order].astype(np.int64) * len(order) + np.arange(len(order))
-    highest = np.zeros(numbers.max(initial=-1) + 1, np.int64)
-    np.maximum.at(highest, numbers[by_order], scores)
-    indices: Ints = by_order[highest % max(len(order), 1)]
-    return indices
+    return _best(numbers, merit.astype(np.int64), order)
+
+
+@kernel("i8[:]", "i8[::1]", "i8[:]")
+def _best(numbers: Ints, merit: Ints, order: Ints) -> Ints:
+    leaders = np.full(numbers.max() + 1 if len(numbers) else 0, -1)
+    for row, number in enumerate(numbers):
+        leader = leaders[number]
+        if leader < 0 or (merit[row], order[row]) >= (merit[leader], order[leader]):
+            leaders[number] = row
+    return leaders
 
 
 def latest_rows(rows: Rows[Any], identities: Identities) -> Rows[Any]:

@@ -117,14 +117,14 @@ def _samples(
     A batch has no more of a window's rows than the window has, so it draws all that the window will.
     """
     predictor, task = calibration.predictor, calibration.layout.task
-    _, codes = encode(windows)
+    distinct, codes = encode(windows)
     counted, tied = rows.known, np.zeros(len(rows), bool)
     if rows.known.any() and has_repeats(identities.key):
         numbers = numbered(identities.key)
         counted = rows.known & (np.diff(np.maximum.accumulate(numbers), prepend=-1) > 0)
         # Copies are drawn by their numbers, which only the whole window can tell.
         tied = rows.known & ~identities.by_id & (np.bincount(numbers)[numbers] > 1)
-    window_rows = np.bincount(codes, counted)
+    window_rows = np.bincount(codes, counted) if len(distinct) > 1 else np.array([np.count_nonzero(counted)])
 
     bins = np.full(len(rows), NOT_SAMPLED, np.uint8)
     chosen = rows.known & drawn(identities.content, codes, window_rows, P_VALUE_ROWS) | tied

@@ -9,6 +9,7 @@ from otcp_dist.arrays import Bools, Ints
 from otcp_dist.errors import InputError
 from otcp_dist.jobs.monitor.assessing import Assessed, Assessor, Versions, outside_calibration
 from otcp_dist.jobs.monitor.feed import Feed, Order, reads_alike
+from otcp_dist.jobs.monitor.row_windows.all_new import assess_as_new
 from otcp_dist.jobs.monitor.row_windows.places import find_places
 from otcp_dist.jobs.monitor.spill import Spill
 from otcp_dist.monitoring.windows import Windows
@@ -63,7 +64,7 @@ class Passes:
         """If windows count rows, the number of the row after this run's last."""
 
     def first(self, history: History, sealed: Ints) -> Assessed:
-        change, counts = self.change, Counter[str]()
+        change = self.change
         orders = Order.of([feed for feed, _ in change.feeds])
         self.assessors = [
             Assessor(
@@ -82,13 +83,21 @@ class Passes:
             for (_, own), source, order in zip(change.feeds, self.sources, orders, strict=True)
         ]
         if not change.windows.by_time and self.assessors:
-            [assessor], [source] = self.assessors, self.sources
-            places, counts = find_places(assessor, source, history, self.pool)
-            self.assessors, self.rows_placed = [replace(assessor, places=places)], places.end
-        assessed = Assessed(counts=counts)
+            return self._first_in_row_windows(history)
+        assessed = Assessed()
         for assessor, source in zip(self.assessors, self.sources, strict=True):
             assessed += self.pool.fold(assessor, source.parts)
         return assessed
+
+    def _first_in_row_windows(self, history: History) -> Assessed:
+        [assessor], [source] = self.assessors, self.sources
+        assessed = assess_as_new(assessor, source, history, self.pool)
+        if assessed is not None:
+            self.rows_placed = history.index.rows_placed + source.table.rows
+            return assessed
+        places, counts = find_places(assessor, source, history, self.pool)
+        self.assessors, self.rows_placed = [replace(assessor, places=places)], places.end
+        return self.pool.fold(self.assessors[0], source.parts) + Assessed(counts=counts)
 
     def second(self, asked: Sequence[Spill], versions: set[str]) -> Assessed:
         """Assess the rows that are asked for. Versions that read other columns take a pass each."""

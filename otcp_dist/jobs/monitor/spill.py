@@ -131,9 +131,14 @@ def spill_by_key(tables: Iterable[pa.Table], scratch: str) -> list[Spill]:
     return [Spill.write_in_order(each, key_slots(each["key"].to_numpy()), scratch) for _, each in joined]
 
 
+def spill_keys(keys: Ints, scratch: str) -> Spill:
+    ordered = np.sort(keys)
+    return Spill.write(pa.table({"key": ordered}), key_slots(ordered), scratch)
+
+
 def key_ranges(rows: int) -> list[tuple[int, int]]:
     """Cut the slots of `key_slots` into ranges that one task each can hold."""
-    edges = np.linspace(0, 1 << 16, -(-rows // TASK_ROWS) + 1).astype(int).tolist()
+    edges = np.linspace(0, 1 << 16, rows // TASK_ROWS + 2).astype(int).tolist()
     return list(pairwise(edges))
 
 

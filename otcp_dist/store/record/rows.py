@@ -15,7 +15,7 @@ from otcp_dist.store.schema.history import ROWS
 _HASHES = ("key", "content")
 
 
-def slots_of(windows: Ints, keys: Ints) -> Ints:
+def slots_of(windows: Ints | np.int64, keys: Ints) -> Ints:
     """Return the numbers by which rows are shared out among files."""
     return windows * SHARDS + (keys >> np.uint64(56)).view(np.int64)
 
