@@ -1,4 +1,4 @@
-"""What the exact record costs: `python -m benchmarks.record`, or with `--share 0.1` on a tenth of the rows."""
+"""What the exact record costs: `python -m benchmarks.record`. `--share 0.1` scales it down."""
 
 import argparse
 import os
@@ -23,7 +23,9 @@ _HOUR, _DAY, _YEAR_HOURS = 3600, 86_400, 8760
 
 def timed_table(rows: int, first_row: int, seconds_a_row: float, rng: np.random.Generator) -> pa.Table:
     times = _START + (np.arange(first_row, first_row + rows) * seconds_a_row).astype(int)
-    return prediction_table(mixture_residuals(rows, rng), rng, first_row).append_column("time", pa.array(times))
+    return prediction_table(mixture_residuals(rows, rng), rng, first_row).append_column(
+        "time", pa.array(times)
+    )
 
 
 def calibrated(store: Path, rng: np.random.Generator) -> Path:
@@ -51,7 +53,12 @@ def many_rows(folder: Path, share: float, rng: np.random.Generator) -> Iterator[
         ours = min((run("monitor", "--window", window) for _ in range(2)), key=lambda each: each.seconds)
         stored = sum(path.stat().st_size for path in store.glob("default/record/**/*") if path.is_file())
         note = f"{ours.seconds:.1f} s against {score.seconds:.1f} s"
-        yield Figure(f"`monitor` over `score`, {files} million rows, {words}", ours.seconds / score.seconds, 1, note=note)
+        yield Figure(
+            f"`monitor` over `score`, {files} million rows, {words}",
+            ours.seconds / score.seconds,
+            1,
+            note=note,
+        )
         yield Figure("The same: peak GB", ours.gigabytes, at_most=2)
         yield Figure("The same: bytes stored a row", stored / (files * rows), at_most=24)
 
@@ -74,7 +81,11 @@ def many_classes(folder: Path, share: float, rng: np.random.Generator) -> Iterat
     def classified(count: int) -> pa.Table:
         chances = rng.dirichlet(np.full(classes, 1 / classes), count)
         labels = (chances.cumsum(axis=1)[:, :-1] < rng.random((count, 1))).sum(axis=1)
-        columns = {"id": np.arange(count), "time": _START + np.arange(count) * 30 * _DAY // count, "label": labels}
+        columns = {
+            "id": np.arange(count),
+            "time": _START + np.arange(count) * 30 * _DAY // count,
+            "label": labels,
+        }
         return pa.table(columns | {f"p_{k}": np.ascontiguousarray(each) for k, each in enumerate(chances.T)})
 
     store, table = folder / "classes", classified(rows)

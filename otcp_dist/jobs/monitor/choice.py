@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from otcp_dist.arrays import Array, Bools, Floats, Ints
-from otcp_dist.jobs.monitor.assessing import Serving
 from otcp_dist.jobs.monitor.feed import positions_of
 from otcp_dist.jobs.monitor.identity import Identities, best, numbered
 from otcp_dist.jobs.monitor.totals import with_columns
 from otcp_dist.store.schema.history import NOT_SAMPLED
+from otcp_dist.store.served import Serving
 
 _WHOLE = 1 << 15
 """A row with all its true values knows more than one with any number of steps."""

@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import replace
 
 from otcp_dist.errors import InputError
-from otcp_dist.jobs.monitor.assessing import calibrated_range
 from otcp_dist.jobs.monitor.feed import Feed, require_truth, reuse_notes, scoring_version
 from otcp_dist.jobs.monitor.labels import join_labels
 from otcp_dist.jobs.monitor.passes import Change
@@ -15,6 +14,7 @@ from otcp_dist.settings.monitor import MonitorJob
 from otcp_dist.store.calibration import Calibration
 from otcp_dist.store.history import History, chosen_windows
 from otcp_dist.store.record.runs import writing
+from otcp_dist.store.served import calibrated_range
 from otcp_dist.store.versions import Store
 from otcp_dist.tables.table import open_table
 

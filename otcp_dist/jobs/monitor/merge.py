@@ -1,14 +1,14 @@
 """Merging: on a worker, some windows' new outcomes meet their recorded rows, and each row is kept once."""
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
-from otcp_dist.jobs.monitor.assessing import Serving
 from otcp_dist.jobs.monitor.choice import Choice, Rules
+from otcp_dist.jobs.monitor.drafts import Draft
 from otcp_dist.jobs.monitor.identity import RECORDED, best, has_repeats, numbered
 from otcp_dist.jobs.monitor.outcomes import in_full
 from otcp_dist.jobs.monitor.spill import Spill
@@ -18,6 +18,7 @@ from otcp_dist.store.record.folder import Folder, MissingFile
 from otcp_dist.store.record.head import SHARDS, Part
 from otcp_dist.store.record.rows import read_part, slots_of, write_part
 from otcp_dist.store.schema.history import ROWS
+from otcp_dist.store.served import Serving
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Share:
     parts: tuple[Part, ...]
     """The files that hold its recorded rows."""
     spills: tuple[Spill, ...] = field(compare=False)
+    drafts: tuple[Draft, ...] = field(compare=False)
     restated: tuple[int, ...] = ()
     """Those of its windows whose recorded outcomes give way, whether or not their rows come again."""
     servings: Mapping[int, Serving] = field(default_factory=dict, compare=False)
@@ -49,6 +51,13 @@ class Merged:
     """Rows that must first be assessed by another version or level. Nothing was merged then."""
     versions: set[str] = field(default_factory=set)
     """The versions that `again` names."""
+
+    @classmethod
+    def of_new(cls, cells: Sequence[Cell]) -> "Merged":
+        counts = Counter[str]()
+        for cell in cells:
+            counts.update(new=cell.rows, kept=cell.sized, steps=cell.steps)
+        return cls(cells=list(cells), counts=counts, changed=bool(cells))
 
 
 @dataclass(frozen=True)
@@ -71,10 +80,7 @@ class Merger:
             and table["unseen"].to_numpy().all()
             and not has_repeats(table["key"].to_numpy())
         ):
-            known, steps = (int(table[name].to_numpy().sum()) for name in ("known", "steps"))
-            return self._store(
-                share, table, Merged(counts=Counter(new=known, kept=len(table), steps=steps), changed=True)
-            )
+            return self._store(share, table, None)
         choice = Choice(table, share.restated, share.servings, self.rules)
         asked = choice.to_assess_again()
         if len(asked):
@@ -91,6 +97,7 @@ class Merger:
         """Return the share's recorded rows, and then its new ones."""
         tables = [as_entries(read_part(self.folder, part)) for part in share.parts]
         tables += [in_full(spill.read()) for spill in share.spills]
+        tables += [draft.entries(self.folder) for draft in share.drafts]
         if not tables:
             return None
         table = pa.concat_tables([_within(each, share) for each in tables], promote_options="permissive")
@@ -102,11 +109,13 @@ class Merger:
             table = table.filter(kept)
         return table.combine_chunks() if len(table) else None
 
-    def _store(self, share: Share, table: pa.Table, merged: Merged) -> Merged:
-        if not len(table):
+    def _store(self, share: Share, table: pa.Table, merged: Merged | None) -> Merged:
+        """Write the share's rows. Without a `merged` that says what has changed, they are all new."""
+        if merged and not len(table):
             return merged
         shards = max(1, SHARDS // (share.high - share.low))
-        table, merged.cells = cells_of_table(table.select(ROWS.names), self.subjects, shards)
+        table, cells = cells_of_table(table.select(ROWS.names), self.subjects, shards)
+        merged = replace(merged, cells=cells) if merged else Merged.of_new(cells)
         if not merged.changed and all(
             share.low <= part.low and part.high <= share.high for part in share.parts
         ):

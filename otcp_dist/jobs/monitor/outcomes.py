@@ -9,7 +9,8 @@ import pyarrow as pa
 from otcp_dist.arrays import Array, Bools, Ints
 from otcp_dist.conformal.base import Assessment, Predictor
 from otcp_dist.jobs.monitor.identity import Identities, has_repeats, numbered
-from otcp_dist.jobs.monitor.totals import P_VALUE_ROWS, cells_of_table, drawn, error_rows, with_columns
+from otcp_dist.jobs.monitor.spill import with_constants
+from otcp_dist.jobs.monitor.totals import P_VALUE_ROWS, cells_of_table, drawn, error_rows
 from otcp_dist.monitoring.cells import Cell
 from otcp_dist.monitoring.controller import p_value_bins
 from otcp_dist.monitoring.diagnosis import standardize
@@ -19,6 +20,8 @@ from otcp_dist.store.record.subjects import subject_of, watched_groups
 from otcp_dist.store.schema.history import NOT_SAMPLED, ROWS
 from otcp_dist.tasks.rows import Rows
 
+_MANY_IDS, _SAFETY = 1 << 16, 0.9
+"""A batch draws as if it had this share of its rows, in case a few of them are repeats that went unseen."""
 ENTRIES = pa.schema(
     [
         *ROWS,
@@ -79,8 +82,9 @@ def cells_of(calibration: Calibration, rows: Rows[Any], level: float, window: in
     served = calibration.at(level).predictor
     columns = outcomes(calibration, served, rows, identities, np.full(len(rows), window))
     constants, table = divided(columns | {"copy": identities.copies()})
-    table = with_columns(table, **{name: pa.repeat(value, len(rows)) for name, value in constants.items()})
-    _, [cell] = cells_of_table(in_full(table), {str(calibration.version): subject_of(calibration)})
+    _, [cell] = cells_of_table(
+        in_full(with_constants(table, constants)), {str(calibration.version): subject_of(calibration)}
+    )
     return cell
 
 
@@ -119,12 +123,14 @@ def _samples(
     predictor, task = calibration.predictor, calibration.layout.task
     distinct, codes = encode(windows)
     counted, tied = rows.known, np.zeros(len(rows), bool)
-    if rows.known.any() and has_repeats(identities.key):
+    if rows.known.any() and has_repeats(_telling_keys(identities)):
         numbers = numbered(identities.key)
         counted = rows.known & (np.diff(np.maximum.accumulate(numbers), prepend=-1) > 0)
         # Copies are drawn by their numbers, which only the whole window can tell.
         tied = rows.known & ~identities.by_id & (np.bincount(numbers)[numbers] > 1)
     window_rows = np.bincount(codes, counted) if len(distinct) > 1 else np.array([np.count_nonzero(counted)])
+
+    window_rows = _SAFETY * window_rows
 
     bins = np.full(len(rows), NOT_SAMPLED, np.uint8)
     chosen = rows.known & drawn(identities.content, codes, window_rows, P_VALUE_ROWS) | tied
@@ -141,6 +147,13 @@ def _samples(
     if not task.errors_are_bounded:
         errors = np.hstack([errors, assessment.rank])
     return {"p_value_bin": bins, "errors": _packed(errors.astype("<f2"), chosen)}
+
+
+def _telling_keys(identities: Identities) -> Ints:
+    """Return enough keys to show any repeats that matter. Of many ids, a sixteenth will do."""
+    if len(identities) < _MANY_IDS or not identities.by_id[0]:
+        return identities.key
+    return identities.key[identities.key < np.uint64(1 << 60)]
 
 
 def _packed(present_rows: Array, present: Bools) -> pa.Array:

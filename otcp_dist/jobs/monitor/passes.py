@@ -1,13 +1,12 @@
 """What a run asks of the record, and the passes over its tables that this takes."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from otcp_dist.arrays import Bools, Ints
 from otcp_dist.errors import InputError
-from otcp_dist.jobs.monitor.assessing import Assessed, Assessor, Versions, outside_calibration
+from otcp_dist.jobs.monitor.assessing import Assessed, Assessor
 from otcp_dist.jobs.monitor.feed import Feed, Order, reads_alike
 from otcp_dist.jobs.monitor.row_windows.all_new import assess_as_new
 from otcp_dist.jobs.monitor.row_windows.places import find_places
@@ -16,7 +15,9 @@ from otcp_dist.monitoring.windows import Windows
 from otcp_dist.runtime.pool import Pool
 from otcp_dist.store.calibration import Calibration
 from otcp_dist.store.history import History
+from otcp_dist.store.record.folder import Folder
 from otcp_dist.store.record.head import Delivered
+from otcp_dist.store.served import Versions, outside_calibration
 from otcp_dist.store.versions import Store
 from otcp_dist.tasks.layout import Layout
 from otcp_dist.tasks.rows import Rows
@@ -53,8 +54,8 @@ class Passes:
     If the merge finds that the record names another, a second pass assesses those rows by that one.
     """
 
-    def __init__(self, change: Change, store: Store, scratch: str, pool: Pool) -> None:
-        self.change, self.scratch, self.pool = change, scratch, pool
+    def __init__(self, change: Change, store: Store, folder: Folder, pool: Pool) -> None:
+        self.change, self.folder, self.pool = change, folder, pool
         self.versions = Versions(store, *(calibration for _, calibration in change.feeds))
         self.sources = [feed.source(own.layout, change.windows, pool) for feed, own in change.feeds]
         self.assessors: list[Assessor] = []
@@ -77,49 +78,50 @@ class Passes:
                 windows=change.windows,
                 sealed=sealed,
                 recorded=history.extent,
-                scratch=self.scratch,
+                folder=self.folder,
                 pruned=change.pruned,
             )
             for (_, own), source, order in zip(change.feeds, self.sources, orders, strict=True)
         ]
         if not change.windows.by_time and self.assessors:
-            return self._first_in_row_windows(history)
-        assessed = Assessed()
-        for assessor, source in zip(self.assessors, self.sources, strict=True):
-            assessed += self.pool.fold(assessor, source.parts)
-        return assessed
-
-    def _first_in_row_windows(self, history: History) -> Assessed:
-        [assessor], [source] = self.assessors, self.sources
-        assessed = assess_as_new(assessor, source, history, self.pool)
-        if assessed is not None:
-            self.rows_placed = history.index.rows_placed + source.table.rows
-            return assessed
-        places, counts = find_places(assessor, source, history, self.pool)
-        self.assessors, self.rows_placed = [replace(assessor, places=places)], places.end
-        return self.pool.fold(self.assessors[0], source.parts) + Assessed(counts=counts)
+            [assessor], [source] = self.assessors, self.sources
+            all_new = assess_as_new(assessor, source, history, self.pool)
+            if all_new is not None:
+                self.rows_placed = history.index.rows_placed + source.table.rows
+                return all_new
+            places, counts = find_places(assessor, source, history, self.pool)
+            self.assessors, self.rows_placed = [replace(assessor, places=places)], places.end
+            return self._first_over(0) + Assessed(counts=counts)
+        return sum(map(self._first_over, range(len(self.sources))), Assessed())
 
     def second(self, asked: Sequence[Spill], versions: set[str]) -> Assessed:
-        """Assess the rows that are asked for. Versions that read other columns take a pass each."""
+        """Assess the rows that are asked for, by the versions that can."""
         assessed = Assessed()
         for layout, names in self._by_columns(versions):
-            for (feed, own), source, first in zip(
-                self.change.feeds, self.sources, self.assessors, strict=True
-            ):
+            for place in range(len(self.sources)):
                 try:
-                    read = (
-                        source
-                        if reads_alike(own.layout, layout)
-                        else feed.source(layout, first.windows, self.pool)
-                    )
+                    assessor, parts = self._for_versions(place, layout, names)
                 except InputError:
-                    continue
-                again = replace(
-                    first, read=read.reader, layout=read.layout, asked_versions=frozenset(names), again=asked
-                )
-                assessed += self.pool.fold(again, read.parts)
+                    continue  # The table lacks a column of theirs.
+                assessed += replace(assessor, again=asked).over(parts, self.pool)
         self.unusable |= versions - assessed.versions
         return assessed
+
+    def _first_over(self, place: int) -> Assessed:
+        assessed = self.assessors[place].over(self.sources[place].parts, self.pool)
+        for layout, names in self._by_columns(assessed.left):
+            assessor, parts = self._for_versions(place, layout, names)
+            assessed += assessor.over(parts, self.pool)
+        return assessed
+
+    def _for_versions(self, place: int, layout: Layout, names: list[str]) -> tuple[Assessor, Sequence[Any]]:
+        """Return a pass over one of the tables for some versions that read the same columns, and its parts."""
+        (feed, own), source = self.change.feeds[place], self.sources[place]
+        if not reads_alike(own.layout, layout):
+            source = feed.source(layout, self.change.windows, self.pool)
+        return replace(
+            self.assessors[place], read=source.reader, layout=source.layout, only=frozenset(names)
+        ), source.parts
 
     def _by_columns(self, versions: set[str]) -> list[tuple[Layout, list[str]]]:
         groups: list[tuple[Layout, list[str]]] = []

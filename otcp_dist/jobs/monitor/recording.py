@@ -2,12 +2,12 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from otcp_dist.arrays import Ints
-from otcp_dist.jobs.monitor.assessing import YEAR, Assessed
+from otcp_dist.jobs.monitor.assessing import Assessed
 from otcp_dist.jobs.monitor.choice import Rules
 from otcp_dist.jobs.monitor.merge import Merged, Merger, Share
 from otcp_dist.jobs.monitor.passes import Change, Passes
@@ -19,6 +19,7 @@ from otcp_dist.store.record.head import Part
 from otcp_dist.store.record.runs import Run, writing
 from otcp_dist.store.record.spans import spans_of, without
 from otcp_dist.store.record.subjects import keep_subjects, subject_of
+from otcp_dist.store.served import YEAR
 from otcp_dist.store.versions import Store
 
 
@@ -52,7 +53,7 @@ class _Recording:
 
     def __init__(self, run: Run, change: Change, session: Session) -> None:
         self.run, self.change, self.session = run, change, session
-        self.passes = Passes(change, run.store, run.folder.scratch, session.pool)
+        self.passes = Passes(change, run.store, run.folder, session.pool)
         self.basis: object = None
         """The parts of the record that the first pass depends on."""
         self.assessed = Assessed()
@@ -72,27 +73,30 @@ class _Recording:
         window_rows, strays = _without_strays(self.assessed.window_rows, history)
         restated = frozenset(window_rows) if change.replaces else change.restated
         tail = history.tail(min([*window_rows, *restated, *change.set_aside], default=history.extent.stop))
-        merged, untouched = stage("merge", self._merge, history, tail, window_rows, restated)
-        parts = [*untouched, *(part for each in merged.values() for part in each.parts)]
-        new_tail = Tail(tail.page, _new_cells(tail, merged, restated, change.set_aside), parts)
-        if not any(each.changed for each in merged.values()) and _flags(new_tail) == _flags(tail):
+        merged, opened, staying = stage("merge", self._merge, history, tail, window_rows, restated)
+        parts = [*staying, *(part for each in merged for part in each.parts)]
+        new_tail = Tail(tail.page, _new_cells(tail, merged, opened, restated, change.set_aside), parts)
+        if not any(each.changed for each in merged) and _flags(new_tail) == _flags(tail):
             new_tail = tail
-        counts = sum((each.counts for each in merged.values()), self.assessed.counts + Counter(stray=strays))
+        counts = sum((each.counts for each in merged), self.assessed.counts + Counter(stray=strays))
         if not stage("commit", self._commit, history, tail, new_tail, restated, counts):
             return None
         return Recorded(counts, min(window_rows, default=None), frozenset(self.assessed.versions))
 
     def _merge(
         self, history: History, tail: Tail, window_rows: Mapping[int, int], restated: frozenset[int]
-    ) -> tuple[dict[Share, Merged], list[Part]]:
-        """Return what came of each share, and the tail's parts that no share touched."""
+    ) -> tuple[list[Merged], set[int], list[Part]]:
+        """Return what came of the merge, the windows that it opened, and the parts that it left alone."""
         assessed = self.assessed
         while True:
-            shares, untouched = plan_shares(tail, window_rows, restated, assessed.spills)
+            merger = self._merger(history, tail, assessed.versions)
+            shares, staying, adopted = plan_shares(tail, window_rows, restated, assessed)
             left = [share for share in shares if share not in self.merged]
             if not left:
-                return {share: self.merged[share] for share in shares}, untouched
-            results = self.session.pool.map(self._merger(history, tail, assessed.versions), left)
+                new = Merged.of_new([cell for draft in adopted for cell in draft.cells])
+                opened = {window for share in shares for window in share.windows}
+                return [new, *(self.merged[share] for share in shares)], opened, staying
+            results = self.session.pool.map(merger, left)
             asked, versions = [], set[str]()
             for share, result in zip(left, results, strict=True):
                 if result is not None and result.again is None:
@@ -151,15 +155,18 @@ def _still_sealed(history: History, restated: frozenset[int]) -> Ints:
 
 
 def _new_cells(
-    tail: Tail, merged: Mapping[Share, Merged], restated: frozenset[int], set_aside: Mapping[int, bool]
+    tail: Tail,
+    merged: Sequence[Merged],
+    opened: set[int],
+    restated: frozenset[int],
+    set_aside: Mapping[int, bool],
 ) -> list[Cell]:
     """Return the tail's cells, with those of the merged windows replaced."""
-    opened = {window for share in merged for window in share.windows}
-    cells = in_order(cell for each in merged.values() for cell in each.cells)
+    cells = in_order(cell for each in merged for cell in each.cells)
     cells += [cell for cell in tail.cells if not cell.sealed and cell.window not in opened]
 
     added: Counter[int] = Counter()
-    for each in merged.values():
+    for each in merged:
         added.update(each.added)
     for cell in tail.cells:
         # Format 1 knew only how many rows were pending. They are taken to be the ones that now come.

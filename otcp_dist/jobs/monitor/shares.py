@@ -2,26 +2,46 @@
 
 import bisect
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from otcp_dist.jobs.monitor.assessing import Serving
+from otcp_dist.jobs.monitor.assessing import Assessed
+from otcp_dist.jobs.monitor.drafts import Draft, packed
 from otcp_dist.jobs.monitor.merge import Share
-from otcp_dist.jobs.monitor.spill import TASK_ROWS, Spill, narrowed
+from otcp_dist.jobs.monitor.spill import TASK_ROWS, narrowed
 from otcp_dist.store.history import Tail
 from otcp_dist.store.record.head import SHARDS, Part
+from otcp_dist.store.served import Serving
 
-PACKED_ROWS, _PACKED_WINDOWS = 1 << 17, 256
-"""A file of several windows is no larger, since a change to one of them rewrites it."""
+
+def _adopted(tail: Tail, window_rows: Mapping[int, int], drafts: Sequence[Draft]) -> list[Draft]:
+    """Return the drafts whose windows have nothing else, either in the run or in the record."""
+    ordered, recorded = sorted(window_rows), sorted({cell.window for cell in tail.cells})
+    parts = sorted(tail.parts, key=lambda part: part.low)
+    return [
+        draft
+        for draft in drafts
+        if draft.is_alone(window_rows, ordered)
+        and not _holds_any(draft.part.windows, recorded)
+        and not _overlapping(parts, draft.part.low, draft.part.high)
+    ]
 
 
 def plan_shares(
-    tail: Tail, window_rows: Mapping[int, int], restated: Collection[int], spills: Sequence[Spill]
-) -> tuple[list[Share], list[Part]]:
-    """Return the shares for these new rows and restated windows, and the parts that stay as they are."""
-    touched = sorted({*window_rows, *restated})
-    opened = [part for part in tail.parts if _holds_any(part.windows, touched)]
-    untouched = sorted(set(tail.parts) - set(opened), key=lambda part: part.low)
-    opened.sort(key=lambda part: part.low)
+    tail: Tail, window_rows: Mapping[int, int], restated: Collection[int], assessed: Assessed
+) -> tuple[list[Share], list[Part], list[Draft]]:
+    """Share out new rows and restated windows. Also return the parts that stay, and the drafts adopted."""
+    adopted = _adopted(tail, window_rows, assessed.drafts)
+    drafts = set(assessed.drafts) - set(adopted)
+    taken = sorted((draft.part for draft in adopted), key=lambda part: part.low)
+    touched = [
+        window
+        for window in sorted({*window_rows, *restated})
+        if not _overlapping(taken, window * SHARDS, (window + 1) * SHARDS)
+    ]
+    opened = sorted(
+        (part for part in tail.parts if _holds_any(part.windows, touched)), key=lambda part: part.low
+    )
+    staying = sorted({*tail.parts, *taken} - set(opened), key=lambda part: part.low)
 
     rows = Counter({window: window_rows.get(window, 0) for window in touched})
     servings: dict[int, Serving] = {}
@@ -31,7 +51,10 @@ def plan_shares(
             rows[cell.window] += cell.rows + cell.pending
 
     shares = []
-    for windows in _packed(rows, untouched):
+    # No run reaches across a file that stays, so that no two files overlap.
+    for windows in packed(
+        rows, lambda before, after: bool(_overlapping(staying, before * SHARDS, after * SHARDS))
+    ):
         first, last = windows[0] * SHARDS, (windows[-1] + 1) * SHARDS
         step = (last - first) // _shards(rows[windows[0]])
         for low in range(first, last, step):
@@ -40,27 +63,13 @@ def plan_shares(
                 low + step,
                 tuple(windows),
                 tuple(_overlapping(opened, low, low + step)),
-                tuple(narrowed(spills, low, low + step)),
+                tuple(narrowed(assessed.spills, low, low + step)),
+                tuple(draft for draft in drafts if draft.part.low < last and first < draft.part.high),
                 tuple(window for window in windows if window in restated),
                 {window: servings[window] for window in windows if window in servings},
             )
             shares.append(share)
-    return shares, untouched
-
-
-def _packed(rows: Mapping[int, int], untouched: Sequence[Part]) -> Iterator[list[int]]:
-    """Yield runs of windows. None reaches across a file that stays, so that no two files overlap."""
-    run: list[int] = []
-    total = 0
-    for window in sorted(rows):
-        is_full = total + rows[window] > PACKED_ROWS or len(run) == _PACKED_WINDOWS
-        if run and (is_full or _overlapping(untouched, run[-1] * SHARDS, window * SHARDS)):
-            yield run
-            run, total = [], 0
-        run.append(window)
-        total += rows[window]
-    if run:
-        yield run
+    return shares, staying, adopted
 
 
 def _shards(rows: int) -> int:

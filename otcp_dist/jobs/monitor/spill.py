@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import pairwise
 from typing import Self, TypeVar
 
@@ -65,10 +66,20 @@ class Spill:
             with reaching(self.place):
                 data = fs.cat_file(path, start=start, end=stop)
         messages = pa.ipc.MessageReader.open_stream(pa.py_buffer(data))
-        table = pa.Table.from_batches([pa.ipc.read_record_batch(each, self.schema) for each in messages])
-        for name, value in self.constants.items():
-            table = table.append_column(name, pa.repeat(value, len(table)))
-        return table
+        batches = [pa.ipc.read_record_batch(each, self.schema) for each in messages]
+        return with_constants(pa.Table.from_batches(batches), self.constants)
+
+
+def with_constants(table: pa.Table, constants: Mapping[str, pa.Scalar]) -> pa.Table:
+    for name, value in constants.items():
+        table = table.append_column(name, _repeated(value, 1 << (len(table) - 1).bit_length())[: len(table)])
+    return table
+
+
+@lru_cache(maxsize=16)
+def _repeated(value: pa.Scalar, rows: int) -> pa.Array:
+    """The same few constants come again and again, and to fill memory with them is a tenth of a run."""
+    return pa.repeat(value, rows)
 
 
 def narrowed(spills: Iterable[Spill], low: int, high: int) -> list[Spill]:
@@ -131,8 +142,7 @@ def spill_by_key(tables: Iterable[pa.Table], scratch: str) -> list[Spill]:
     return [Spill.write_in_order(each, key_slots(each["key"].to_numpy()), scratch) for _, each in joined]
 
 
-def spill_keys(keys: Ints, scratch: str) -> Spill:
-    ordered = np.sort(keys)
+def spill_keys(ordered: Ints, scratch: str) -> Spill:
     return Spill.write(pa.table({"key": ordered}), key_slots(ordered), scratch)
 
 

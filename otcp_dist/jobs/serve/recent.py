@@ -10,7 +10,6 @@ import numpy as np
 
 from otcp_dist.arrays import Bools
 from otcp_dist.errors import InputError
-from otcp_dist.jobs.monitor.assessing import calibrated_range, outside_calibration
 from otcp_dist.jobs.monitor.feed import LEVEL, Order
 from otcp_dist.jobs.monitor.identity import Identities, latest_rows
 from otcp_dist.jobs.monitor.job import review
@@ -38,6 +37,7 @@ from otcp_dist.settings.serve import WatchJob
 from otcp_dist.store.calibration import Calibration
 from otcp_dist.store.history import History
 from otcp_dist.store.record.head import Delivered
+from otcp_dist.store.served import calibrated_range, outside_calibration
 from otcp_dist.store.versions import Store
 from otcp_dist.tasks.layout import Layout
 from otcp_dist.tasks.rows import Rows

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 import otcp_dist
-from otcp_dist.jobs.monitor import recording, shares, spill
+from otcp_dist.jobs.monitor import assessing, drafts, recording, shares, spill
 from otcp_dist.monitoring.watch import Watch
 from otcp_dist.store.history import History
 from otcp_dist.store.record import pages, runs
@@ -94,8 +94,10 @@ class Deliveries(RuleBasedStateMachine):
             result[key] = (own, scored or serving == own, earlier if error is None else error)
         return result
 
-    @rule(files=FILES)
-    def deliver(self, files):
+    @rule(files=FILES, in_time_order=st.booleans())
+    def deliver(self, files, in_time_order):
+        if in_time_order:
+            files = [sorted(rows, key=lambda row: row[0]) for rows in files]
         result = otcp_dist.monitor(self.files(files), self.store)
         known_before = sum(error is not None for _, _, error in self.rows.values())
         self.rows = self.told(files)
@@ -188,7 +190,8 @@ def run_machine(tmp_path, monkeypatch, examples):
         data = {"y_a": errors * 1.02, "pred_a": 0 * errors}
         otcp_dist.calibrate(data, tmp_path / "calibrated", method="box", adapt="off")
     # So small that a few rows are spilled, packed, sharded and paged as millions would be.
-    monkeypatch.setattr(shares, "PACKED_ROWS", 4)
+    monkeypatch.setattr(drafts, "PACKED_ROWS", 4)
+    monkeypatch.setattr(assessing, "LEAST_ROWS", 1)
     monkeypatch.setattr(shares, "TASK_ROWS", 4)
     for name, value in {"_BLOCK_ROWS": 3, "_HELD_BYTES": 3000}.items():
         monkeypatch.setattr(spill, name, value)

@@ -3,9 +3,11 @@
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from otcp_dist.jobs.monitor.assessing import Assessed, Assessor
 from otcp_dist.jobs.monitor.identity import has_repeats
-from otcp_dist.jobs.monitor.spill import Spill, key_ranges, narrowed, read_keys, spill_keys
+from otcp_dist.jobs.monitor.spill import Spill, key_ranges, key_slots, narrowed, spill_keys
 from otcp_dist.runtime.pool import Pool
 from otcp_dist.runtime.source import Source
 from otcp_dist.store.history import History
@@ -23,19 +25,25 @@ def assess_as_new(assessor: Assessor, source: Source, history: History, pool: Po
     if history.index.stretches:
         return None  # Format 1 kept no keys to check against.
     rows, placed = source.table.rows, history.index.rows_placed
-    assessed = pool.fold(replace(assessor, appends_at=placed), source.parts)
+    assessed = replace(assessor, appends_at=placed).over(source.parts, pool)
     if assessed.window_rows.total() != rows:
         return None
     parts = read_parts(history.folder, history.index.pages)
-    keys = assessed.keys + pool.map(partial(_recorded_keys, history.folder, assessor.scratch), parts)
-    shares = [(low, high, narrowed(keys, low, high)) for low, high in key_ranges((rows + placed) // _KEYS_IN_A_ROW)]
+    keys = assessed.keys + pool.map(partial(_recorded_keys, history.folder, assessor.folder.scratch), parts)
+    shares = [
+        (low, high, narrowed(keys, low, high)) for low, high in key_ranges((rows + placed) // _KEYS_IN_A_ROW)
+    ]
     return None if any(pool.map(_has_repeats, [share for share in shares if share[2]])) else assessed
 
 
 def _recorded_keys(folder: Folder, scratch: str, part: Part) -> Spill:
-    return spill_keys(read_part(folder, part, ["key"])["key"].to_numpy(), scratch)
+    return spill_keys(np.sort(read_part(folder, part, ["key"])["key"].to_numpy()), scratch)
 
 
 def _has_repeats(share: tuple[int, int, list[Spill]]) -> bool:
     low, high, spills = share
-    return has_repeats(read_keys(spills, low, high)["key"].to_numpy())
+    inside = []
+    for spill in spills:
+        keys = spill.read()["key"].to_numpy()
+        inside.append(keys[slice(*np.searchsorted(key_slots(keys), [low, high]))])
+    return has_repeats(np.concatenate(inside))

@@ -69,11 +69,13 @@ def find_places(
     spills = pool.fold(partial(_table_keys, assessor, replayed), source.parts)
     parts = read_parts(history.folder, history.index.pages)
     if parts:
-        spills += pool.fold(partial(_recorded_keys, history.folder, assessor.scratch), parts)
+        spills += pool.fold(partial(_recorded_keys, history.folder, assessor.folder.scratch), parts)
     ranges = key_ranges(source.table.rows + history.index.rows_placed)
     shares = [(low, high, narrowed(spills, low, high)) for low, high in ranges]
     blocks = source.table.rows // _BLOCK + 1
-    results = pool.map(partial(_place, assessor.scratch, blocks), [share for share in shares if share[2]])
+    results = pool.map(
+        partial(_place, assessor.folder.scratch, blocks), [share for share in shares if share[2]]
+    )
     new = sum((each for _, each, _ in results), np.zeros(blocks, np.int64))
     starts = history.index.rows_placed + np.append(0, np.cumsum(new))
     places = Places(history.windows, [spill for placed, _, _ in results for spill in placed], starts)
@@ -91,7 +93,7 @@ def _table_keys(assessor: Assessor, replayed: Replayed, part: Any) -> list[Spill
                 table = pa.table(vars(identities) | {"window": window, "unseen": unseen})
                 yield table.filter(~within(assessor.sealed, clock))
 
-    return spill_by_key(tables(), assessor.scratch)
+    return spill_by_key(tables(), assessor.folder.scratch)
 
 
 def _recorded_keys(folder: Folder, scratch: str, part: Part) -> list[Spill]:
