@@ -115,7 +115,7 @@ class Passes:
         return assessed
 
     def _for_versions(self, place: int, layout: Layout, names: list[str]) -> tuple[Assessor, Sequence[Any]]:
-        """Return a pass over one of the tables for some versions that read the same columns, and its parts."""
+        """Return a pass over one table for some versions that read the same columns, and its parts."""
         (feed, own), source = self.change.feeds[place], self.sources[place]
         if not reads_alike(own.layout, layout):
             source = feed.source(layout, self.change.windows, self.pool)

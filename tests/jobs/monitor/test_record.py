@@ -229,3 +229,14 @@ def test_a_history_of_format_1_that_counts_rows_goes_on_from_its_last_row(rng, t
         result = otcp_dist.monitor(grown, store, name="otcp")
         assert result["rows_new"] == rows_new
         assert [window["rows"] for window in result["windows"]] == [20, 20, 20, 20, 10]
+
+
+def test_a_rows_key_and_the_stored_columns_never_change(store):
+    row = {"id": [7], "time": [START], "y_a": [1.0], "y_b": [2.0], "pred_a": [0.5], "pred_b": [0.25]}
+    otcp_dist.monitor(row, store)
+    [stored_row] = pd.read_parquet(rows_files(store)[0]).to_dict("records")
+    assert (stored_row["key"], stored_row["content"]) == 
+    assert " ".join(stored_row) == (
+        "window key copy content version level scored known group covered member width "
+        "steps steps_covered step_values p_value_bin errors"
+    )
