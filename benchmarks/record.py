@@ -64,14 +64,14 @@ def many_rows(folder: Path, share: float, rng: np.random.Generator) -> Iterator[
 
 
 def long_history(folder: Path, share: float, rng: np.random.Generator) -> Iterator[Figure]:
-    took = {}
+    took, rows = {}, max(2, round(50 * share))
     for years in (1, 10):
-        hours = round(years * _YEAR_HOURS * share)
+        hours = years * _YEAR_HOURS
         store = calibrated(folder / f"years-{years}", rng)
-        otcp_dist.monitor(timed_table(50 * hours, 0, _HOUR / 50, rng), store, window="1h")
-        new = iter([timed_table(50, 50 * hour, _HOUR / 50, rng) for hour in range(hours, hours + 5)])
+        otcp_dist.monitor(timed_table(rows * hours, 0, _HOUR / rows, rng), store, window="1h")
+        new = iter([timed_table(rows, rows * hour, _HOUR / rows, rng) for hour in range(hours, hours + 5)])
         took[years] = seconds(lambda store=store, new=new: otcp_dist.monitor(next(new), store), repeats=5)
-    what = f"Adding an hour to {10 * share:g} years of hourly history, over adding it to {share:g}"
+    what = "Adding an hour to ten years of hourly history, over adding it to one year"
     yield Figure(what, took[10] / took[1], 1.5, note=f"{took[10]:.2f} s against {took[1]:.2f} s, in Python")
 
 

@@ -13,14 +13,17 @@ from otcp_dist.jobs.monitor.merge import Merged, Merger, Share
 from otcp_dist.jobs.monitor.passes import Change, Passes
 from otcp_dist.jobs.monitor.shares import plan_shares
 from otcp_dist.monitoring.cells import Cell, in_order
+from otcp_dist.monitoring.windows import too_many_windows
 from otcp_dist.runtime.session import Session
 from otcp_dist.store.history import History, Tail, upgrade_record
 from otcp_dist.store.record.head import Part
 from otcp_dist.store.record.runs import Run, writing
 from otcp_dist.store.record.spans import spans_of, without
-from otcp_dist.store.record.subjects import keep_subjects, subject_of
+from otcp_dist.store.record.subjects import keep_subjects, subject_of, watched_groups
 from otcp_dist.store.served import YEAR
 from otcp_dist.store.versions import Store
+
+_MOST_NUMBERS = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,7 @@ class _Recording:
             self.basis, self.merged = basis, {}
 
         window_rows, strays = _without_strays(self.assessed.window_rows, history)
+        _check_size(len(window_rows), change)
         restated = frozenset(window_rows) if change.replaces else change.restated
         tail = history.tail(min([*window_rows, *restated, *change.set_aside], default=history.extent.stop))
         merged, opened, staying = stage("merge", self._merge, history, tail, window_rows, restated)
@@ -147,6 +151,14 @@ class _Recording:
         if index is history.index and head == history.head:
             return True
         return history.commit(self.run, head, index, tail.parts, new_tail.parts)
+
+
+def _check_size(windows: int, change: Change) -> None:
+    """The driver holds the totals of all of a run's windows, which are wide with many classes or groups."""
+    for _, calibration in change.feeds:
+        numbers = 3 * len(calibration.predictor.names) + 2 * len(watched_groups(calibration.predictor))
+        if windows * numbers > _MOST_NUMBERS:
+            raise too_many_windows(windows)
 
 
 def _still_sealed(history: History, restated: frozenset[int]) -> Ints:
