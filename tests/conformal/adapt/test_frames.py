@@ -41,7 +41,7 @@ def test_every_method_follows_the_law_and_has_the_size_that_points_count(rng, ou
     assert_follows_the_coverage_law(covered, 1500)
     assert_follows_the_coverage_law(region.contains(new), 1500)
     assert region.typical_volume().value < 0.8 * region.volume().value
-    fifths = np.argsort(new_prediction[:, 0]).reshape(5, -1)
+    fifths = np.argsort(new_prediction.T).reshape(5 * outputs, -1)
     assert covered[fifths].mean(axis=1).min() > max(0.8, region.contains(new)[fifths].mean(axis=1).min())
 
     for row, lower, upper in zip(new_prediction[:3], *region.bounds(new_prediction[:3]), strict=True):
