@@ -235,7 +235,7 @@ def test_a_rows_key_and_the_stored_columns_never_change(store):
     row = {"id": [7], "time": [START], "y_a": [1.0], "y_b": [2.0], "pred_a": [0.5], "pred_b": [0.25]}
     otcp_dist.monitor(row, store)
     [stored_row] = pd.read_parquet(rows_files(store)[0]).to_dict("records")
-    assert (stored_row["key"], stored_row["content"]) == 
+    assert (stored_row["key"], stored_row["content"]) == (2809961287321263953, 1045681923)
     assert " ".join(stored_row) == (
         "window key copy content version level scored known group covered member width "
         "steps steps_covered step_values p_value_bin errors"
