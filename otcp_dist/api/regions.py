@@ -46,7 +46,7 @@ def fit_region(
         for flag, limits in zip(("min", "max"), own.limits(names), strict=True):
             options[flag] = {place: limit for place, limit in enumerate(limits) if limit is not None}
     given = {} if features is None or OFF in own.adapt else split_columns(features, "features")
-    named = {f"x_{place}": column for place, column in enumerate(given.values())}
+    named = {f"the feature {name}": column for name, column in given.items()}
     options["adapt"] = OFF if OFF in own.adapt else (AUTO, *named)
     region = cast(Region, fit_table(columns | named, confidence_level, groups, options))
     own_names = dict(zip(named, given, strict=True))

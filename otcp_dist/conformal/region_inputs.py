@@ -101,8 +101,9 @@ def _named(region: "Region", features: Any, prediction: Floats | None) -> tuple[
 
 
 def _by_name(features: Any, names: Sequence[str], known: dict[str, Any]) -> dict[str, Any]:
-    columns = split_columns(features, "features")
     needed = [name for name in names if name not in known]
+    is_one_row = len(needed) > 1 and not column_names(features) and np.ndim(features) == 1
+    columns = split_columns([list(features)] if is_one_row else features, "features")
     if any(all(name.isdecimal() for name in either) for either in (columns, names)):
         # One side has no names to go by.
         for wanted in (names, needed):

@@ -62,7 +62,7 @@ class RegionTask(Task[RegionCases]):
             log_ratio = volume.log_value - predictor.plain.typical_volume().log_value
             found["size_over_plain"] = math.exp(min(log_ratio, 700))
         shown = {name: value if math.isfinite(value) else None for name, value in found.items()}
-        return {"adapt": "off" if adapter is None else getattr(adapter, "kind", "neighbors"), **shown}
+        return {"adapt": "off" if adapter is None else adapter.kind, **shown}
 
     def output_columns(
         self, rows: Rows[RegionCases], layout: Layout, assessment: RegionAssessment

@@ -89,6 +89,10 @@ class Frame:
 
 class Adapter(Protocol):
     @property
+    def kind(self) -> str:
+        """Its name, as `--adapt-method` has it."""
+
+    @property
     def width(self) -> int:
         """How many features it takes."""
 

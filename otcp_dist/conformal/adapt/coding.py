@@ -17,6 +17,8 @@ _MAX_NAMED = 32
 """Up to so many values are also told apart by name, so that other inputs can act differently under each."""
 _MAX_COLUMNS = 256
 """For all text columns together."""
+_LEAST_DIFFERENCE = 0.03
+"""Statistics that differ less between the values could shrink no region by a percent."""
 _SAMPLE_ROWS = 2**14
 
 
@@ -61,18 +63,17 @@ def _statistics(keys: Keys, errors: Floats, columns: int) -> KeyTable:
     centre, scale = np.hsplit(scales.table.rows, 2)
     standardised = np.clip(scales.frame(keys).standardise(errors), -3, 3)
     products = standardised[:, 1:] * standardised[:, :-1] / 2
-    correlation = (
-        GroupScales.fit(keys, products, True, _MIN_ROWS).table.rows if products.size else centre[:, :0]
-    )
-    correlation = correlation[:, : products.shape[1]]
+    correlation = centre[:, :0]
+    if products.size:
+        correlation, _ = np.hsplit(GroupScales.fit(keys, products, True, _MIN_ROWS).table.rows, 2)
     level = scales.levels.rows
     candidates = np.hstack([level, scale, centre, correlation])
-    # Each in the units in which a difference of 1 matters about as much.
+    # In these units, equal differences matter about equally. The overall scale wins a tie.
     effects = np.hstack([1.01 * np.log(level), np.log(scale), centre / np.median(scale, axis=0), correlation])
     named = codes[codes >= 0]
     differences = effects[named[evenly(len(named), _SAMPLE_ROWS)]].std(axis=0)
     largest = np.argsort(-differences, kind="stable")[:columns]
-    rows = candidates[:, largest[differences[largest] > 0.03]]
+    rows = candidates[:, largest[differences[largest] > _LEAST_DIFFERENCE]]
     if 1 < len(names) <= _MAX_NAMED and columns > 2:
         angles = 2 * np.pi * np.arange(len(names)) / len(names)
         rows = np.hstack([rows, np.vstack([np.column_stack([np.cos(angles), np.sin(angles)]), [0, 0]])])

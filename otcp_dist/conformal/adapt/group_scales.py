@@ -88,16 +88,15 @@ def _estimates(codes: Ints, errors: Floats, signed: bool) -> tuple[Floats, Float
             ordered = _sorted_within(column, codes)
             centres[:, k] = (ordered[starts + counts // 2] + ordered[starts + (counts - 1) // 2]) / 2
         deviations = column - centres[codes, k]
-        # Only the non-zero rows tell the scale of an output that is mostly exact.
-        zeros = np.minimum(np.bincount(codes, deviations == 0).astype(int), counts - 1)
-        caps = _sorted_within(abs(deviations), codes)[
-            starts + zeros + (counts - zeros) * 19 // 20 - (counts - zeros >= 20)
-        ]
+        # Cap at the 95% quantile of the non-zero rows: they alone tell the scale of a mostly exact output.
+        nonzero = np.bincount(codes, deviations != 0).astype(int)
+        caps = _sorted_within(abs(deviations), codes)[starts + counts - 1 - nonzero // 20]
         deviations = np.clip(deviations, -caps[codes], caps[codes])
         scales[:, k] = np.bincount(codes, abs(deviations)) / counts
         if signed:
             centres[:, k] += np.bincount(codes, deviations) / counts
             scales[:, k] *= np.sqrt(counts / np.maximum(counts - 1, 1))
+        # Capped deviations vary less than their estimate does, and none at all where errors take two values.
         noise[k] = 1.2 * np.var(abs(deviations) / np.maximum(scales[codes, k], 1e-300)) + 0.01
     return centres, scales, noise
 
@@ -105,21 +104,21 @@ def _estimates(codes: Ints, errors: Floats, signed: bool) -> tuple[Floats, Float
 def _sorted_within(values: Floats, codes: Ints) -> Floats:
     """Sort by group, and by value within each."""
     by_value = np.argsort(values)
-    return values[
-        by_value[np.argsort(codes[by_value].astype(np.min_scalar_type(codes.max())), kind="stable")]
-    ]
+    # NumPy sorts small integers by radix, which is several times faster.
+    small_codes = codes[by_value].astype(np.min_scalar_type(codes.max()))
+    return values[by_value[np.argsort(small_codes, kind="stable")]]
 
 
 def _shrunk(centres: Floats, scales: Floats, noise: Floats, counts: Ints) -> tuple[Floats, Floats]:
     """Shrink the groups' overall sizes, the ratios between their outputs, and their centres, each apart."""
-    # A group whose errors are all equal tells nothing of its scale, and takes the least that any other has.
+    # A group whose errors are all equal is scaled as if one row had erred, as little as in any other group.
     least = np.where(scales > 0, scales, np.inf).min(axis=0)
-    logs = np.log(np.where(scales > 0, scales, np.where(np.isfinite(least), least, 1)))
+    least[np.isinf(least)] = 1
+    logs = np.log(np.where(scales > 0, scales, least / counts))
     variances = noise / (counts - 1)
     level = logs.mean(axis=1, keepdims=True)
-    logs = _towards_mean(level, variances.mean(axis=1, keepdims=True) / logs.shape[1]) + _towards_mean(
-        logs - level, variances
-    )
+    ratios = _towards_mean(logs - level, variances)
+    logs = ratios + _towards_mean(level, variances.mean(axis=1, keepdims=True) / logs.shape[1])
     scales = np.exp(logs)
     return _towards_mean(centres, (1 + noise) * scales**2 / counts), scales
 
@@ -129,9 +128,8 @@ def _towards_mean(estimates: Floats, variances: Floats) -> Floats:
     variances = np.clip(variances, 1e-100, 1e100)
     weights = 1 / variances
     total = weights.sum(axis=0)
-    excess = (weights * (estimates - (weights * estimates).sum(axis=0) / total) ** 2).sum(axis=0) - (
-        len(weights) - 1
-    )
+    deviations = estimates - np.average(estimates, axis=0, weights=weights)
+    excess = (weights * deviations**2).sum(axis=0) - (len(weights) - 1)
     between = np.maximum(excess, 0) / np.maximum(total - (weights**2).sum(axis=0) / total, 1e-12 * total)
     mean = np.average(estimates, axis=0, weights=1 / (variances + between))
     pull, limit = (mean - estimates) * variances / (variances + between), _MAX_PULL * np.sqrt(variances)

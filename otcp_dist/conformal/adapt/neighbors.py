@@ -31,6 +31,8 @@ _SHARE = 0.8
 
 @dataclass(frozen=True)
 class Neighbors:
+    kind = "neighbors"
+
     centre: Floats
     unit: Floats
     features: Floats

@@ -19,6 +19,8 @@ _NUMBERS = {b"i": ">i1", b"U": ">u1", b"I": ">i2", b"l": ">i4", b"L": ">i8", b"d
 
 @dataclass(frozen=True)
 class Scale:
+    kind = "scale"
+
     shift: Floats
     unit: Floats
     width: int
