@@ -52,10 +52,15 @@ def prune(job: PruneJob, session: Session) -> Result:
     if recent.intersection(spared):
         notes.append(f"Versions current in the last {job.label_days:g} days were spared; see --label-days.")
     result = {"current": store.current(), "pruned": pruned, "awaiting_labels": spared, "notes": notes}
+    return result | prune_rows(job, session)
+
+
+def prune_rows(job: PruneJob, session: Session) -> Result:
+    """Keep only the totals of the windows that are older than `history_days`, if that is set."""
     if job.history_days is None:
-        return result
-    before = datetime.now(UTC) - timedelta(days=job.history_days)
-    return result | {
+        return {}
+    store, before = Store(job.store, job.name), datetime.now(UTC) - timedelta(days=job.history_days)
+    return {
         "history_rows_pruned": session.stage(
             "prune history", prune_history, store, before.timestamp(), job.dry_run
         )

@@ -78,9 +78,12 @@ def _count_scores(
         raise InputError("With --labels, each row counts as it was scored. Drop --version and --confidence.")
     scores, labels = (open_table(data, job, session.pool.map) for data in (job.data, job.labels))
     calibration = Calibration.load(store, scoring_version(scores))
+    layout = calibration.layout
+    if windows.by_time:
+        layout = replace(layout, time=layout.time or "time")
     with writing(store) as run:
         late = session.stage(
-            "join", join_labels, scores, labels, calibration.layout, job, run.folder.scratch, session.pool
+            "join", join_labels, scores, labels, layout, job, run.folder.scratch, session.pool
         )
         if not late.counts["matched"]:
             advice = (

@@ -151,7 +151,8 @@ def _sides(
     scores: Table, labels: Table, layout: Layout, job: ColumnSettings
 ) -> tuple[_Side, _Side, str | None]:
     """Return how the scores and the labels are keyed, and the scores' time column."""
-    time = scores.columns.find(job.time or layout.time or "time")
+    named = job.time or layout.time
+    time = scores.columns.find(named) if named else None
     label_time: str | None
     if layout.task.label_keys(layout):
         names = scored_names = tuple(name for name in layout.task.label_keys(layout) if name != layout.time)

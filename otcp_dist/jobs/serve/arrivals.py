@@ -1,5 +1,7 @@
 """Score each file that has arrived or changed, into a folder of its own."""
 
+import pyarrow as pa
+
 from otcp_dist.errors import InputError
 from otcp_dist.files import absolute, list_names, open_location, reaching, write_atomically
 from otcp_dist.jobs.monitor.feed import Feed
@@ -20,7 +22,8 @@ from otcp_dist.store.history import History
 from otcp_dist.store.journal import to_json
 from otcp_dist.store.versions import Store
 from otcp_dist.tables.listing import File, list_files
-from otcp_dist.tables.table import open_table
+from otcp_dist.tables.table import Table, open_table
+from otcp_dist.tasks.layout import Layout
 
 
 def run(job: ArrivalsJob, session: Session) -> Result:
@@ -73,18 +76,27 @@ def _record_served(
     job: ArrivalsJob, file: File, out: str, calibration: Calibration, store: Store, session: Session
 ) -> None:
     """Record the scored rows as pending, with the version and level that served them."""
-    windows, layout, feeds = _watched_windows(job, store), calibration.layout, []
-    parts = list_files(out, allow_empty=True)
+    windows, layout = _watched_windows(job, store), calibration.layout
+    parts, feeds = list_files(out, allow_empty=True), []
     if parts and windows.by_time:
         scores = open_table(parts, job, session.pool.map)
-        columns = open_table(file, job).columns
-        has_ids = bool(layout.task.label_keys(layout)) or any(
-            map(columns.find, filter(None, (job.id, layout.id, "id")))
-        )
         # Rows with no time have no window. They are counted if they come again with one.
-        if scores.columns.find(job.time or layout.time or "time"):
-            feeds.append((Feed(scores, job, scored=True, has_ids=has_ids), calibration))
+        if _has_times(scores, job.time or layout.time):
+            feeds.append((Feed(scores, job, scored=True, has_ids=_has_ids(file, job, layout)), calibration))
     record(store, Change(windows, feeds, is_scoring=True), session)
+
+
+def _has_times(scores: Table, named: str | None) -> bool:
+    """A column that is only called `time` may hold anything, so it counts only if its type says so."""
+    found = scores.columns.find(named or "time")
+    return found is not None and (named is not None or pa.types.is_timestamp(scores.schema.field(found).type))
+
+
+def _has_ids(file: File, job: ArrivalsJob, layout: Layout) -> bool:
+    columns = open_table(file, job).columns
+    return bool(layout.task.label_keys(layout)) or any(
+        columns.find(name) for name in (job.id, layout.id, "id") if name
+    )
 
 
 def _watched_windows(job: ArrivalsJob, store: Store) -> Windows:

@@ -240,3 +240,20 @@ def test_a_rows_key_and_the_stored_columns_never_change(store):
         "window key copy content version level scored known group covered member width "
         "steps steps_covered step_values p_value_bin errors"
     )
+
+
+def test_late_tags_count_in_part_under_a_recall_guarantee(rng, tmp_path):
+    def draw(rows):
+        chances = rng.beta(0.5, 1.5, (rows, 6))
+        tags = [[f"t{k}" for k in np.flatnonzero(row)] for row in rng.random((rows, 6)) < chances]
+        return pa.table({"id": range(rows), "labels": tags} | {f"p_t{k}": chances[:, k] for k in range(6)})
+
+    store, table = tmp_path / "store", draw(1000)
+    otcp_dist.calibrate(draw(1000), store, guarantee="recall")
+    otcp_dist.score(table.drop_columns("labels"), store, tmp_path / "out")
+    for labels in (table[:600], table[400:]):
+        result = otcp_dist.monitor(
+            tmp_path / "out", store, labels=labels.select(["id", "labels"]), window=250
+        )
+    assert (result["rows"], result["pending"]) == (1000, 0)
+    assert result["coverage"] == pytest.approx(otcp_dist.evaluate(table, store)["coverage"])

@@ -69,3 +69,21 @@ def test_the_controlled_policy_scores_at_the_controllers_level(stream, inbox, po
     stream.run("watch")
     write(predictions(19), inbox / "a.parquet")
     assert (stream.run("arrivals")["files"][0]["confidence"] > 0.9) == raised
+
+
+def test_a_column_that_is_only_called_time_does_not_stop_scoring(stream, inbox):
+    stream.run("calibrate", time="none")
+    table = predictions(16).drop_columns("time")
+    write(table.append_column("time", [["morning"] * 400]), inbox / "a.parquet")
+    write(predictions(17), inbox / "b.parquet")
+    assert len(stream.run("arrivals", time=None)["files"]) == 2
+    assert stream.run("history")["pending"] == 400
+
+
+def test_rows_without_an_id_are_held_to_the_version_that_scored_them(stream, inbox):
+    stream.run("recalibrate")
+    write(predictions(16).drop_columns("id"), inbox / "a.parquet")
+    stream.run("arrivals")
+    stream.run("calibrate", method="box")
+    windows = stream.run("monitor", data=days_table([16]).drop_columns("id"))["windows"]
+    assert [(window["version"], window["rows"], window["pending"]) for window in windows] == [("v1", 400, 0)]
