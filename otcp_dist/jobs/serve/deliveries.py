@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from otcp_dist.errors import InputError
 from otcp_dist.files import absolute
 from otcp_dist.jobs.monitor.feed import Feed
 from otcp_dist.jobs.monitor.identity import Identities, numbered
+from otcp_dist.jobs.policy.counts import Count, added
 from otcp_dist.keys import Keys
 from otcp_dist.monitoring.windows import MAX_WINDOWS, Windows, too_many_windows
 from otcp_dist.runtime.pool import Pool
@@ -27,19 +28,6 @@ from otcp_dist.tables.partition import FilePiece, Partition
 from otcp_dist.tables.table import open_table
 from otcp_dist.tasks.layout import Layout
 from otcp_dist.tasks.rows import Rows
-
-
-class Count(NamedTuple):
-    """The rows that one file has for one model version and window."""
-
-    model: str | None
-    window: int
-    rows: int
-    """Those with true values."""
-    first: int
-    """The earliest time."""
-    digest: int
-    """The sum of those rows' hashes: it follows their values, not their order or their file."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +67,8 @@ def find_deliveries(job: WatchJob, store: Store, joins: Joins, pool: Pool) -> li
     counts = {stamp: tuple(Count(*each) for each in own) for stamp, own in noted.items()}
     new = [each for each in found if each.stamp not in counts]
     for alike in by_columns(new):
-        counts |= _count(job, store, alike, [replace(d, counts=counts.get(d.stamp, ())) for d in found], pool)
+        others = [replace(each, counts=counts.get(each.stamp, ())) for each in found]
+        counts |= _count(job, store, alike, others, pool)
     if new:
         remember(store, "deliveries", key, {each.stamp: counts[each.stamp] for each in found})
     return [replace(each, counts=counts[each.stamp]) for each in found]
@@ -178,12 +167,6 @@ def _count_batch(
         key = (owners[piece[row]], model, count.window)
         counts[key] = added(counts[key], count) if key in counts else count
     return counts
-
-
-def added(one: Count, other: Count) -> Count:
-    return one._replace(
-        rows=one.rows + other.rows, first=min(one.first, other.first), digest=one.digest + other.digest
-    )
 
 
 def _add(first: _Counts, second: _Counts) -> _Counts:

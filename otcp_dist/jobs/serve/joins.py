@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -82,7 +83,9 @@ def _rejoin(
             if joined != earlier.files.get(file.url):
                 run.folder.written.add(joined.name)
     note = f"{late.counts['matched']:,} of the {scores.rows:,} rows scored lately are in {job.labels}."
-    return Joins(note=" ".join([note, *late.notes()[bool(late.counts["unscored"]) :]]), files=files)
+    # True values outlast the scores that are joined, so it is no news that some have no row.
+    notes = replace(late, counts=Counter(unclear=late.counts["unclear"])).notes()
+    return Joins(note=" ".join([note, *notes]), files=files)
 
 
 def _by_file(

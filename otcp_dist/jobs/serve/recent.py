@@ -15,10 +15,9 @@ from otcp_dist.jobs.monitor.identity import Identities, latest_rows
 from otcp_dist.jobs.monitor.job import review
 from otcp_dist.jobs.monitor.passes import Change
 from otcp_dist.jobs.monitor.recording import Overtaken, record
+from otcp_dist.jobs.policy.counts import Count, added, in_service
 from otcp_dist.jobs.serve.deliveries import (
-    Count,
     Delivery,
-    added,
     by_columns,
     feed_of,
     find_deliveries,
@@ -203,13 +202,6 @@ class Recent:
             rows[count.window] = rows.get(count.window, 0) + count.rows
         stray, past = stray_windows(rows), [count for count in self._totals if count.window <= self._now]
         return [count for count in past if count.window not in stray] or past
-
-
-def in_service(counts: Sequence[Count]) -> str | None:
-    """Of the models in the newest window, return the last to come, so that two do not alternate."""
-    firsts = {count.model: count.first for count in reversed(counts)}
-    newest = [count.model for count in counts if count.window == counts[-1].window]
-    return max(newest, key=lambda model: (model is not None, firsts[model], model))
 
 
 def _holding(deliveries: Sequence[Delivery], windows: range) -> list[Delivery]:

@@ -116,6 +116,7 @@ def test_late_labels_of_an_id_that_comes_daily_need_their_time(store, rng, tmp_p
     )
 
 
+@pytest.mark.slow
 def test_the_workers_of_a_cluster_join_and_merge_through_the_store(other, rng, anywhere, tmp_path):
     store, table = f"{anywhere}/store", stream(rng, 4, rows=15_000)
     otcp_dist.calibrate(

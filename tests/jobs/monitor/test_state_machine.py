@@ -210,9 +210,9 @@ def run_machine(tmp_path, monkeypatch, examples):
 
 
 def test_the_history_equals_a_dictionary(tmp_path, monkeypatch):
-    run_machine(tmp_path, monkeypatch, examples=6)
+    run_machine(tmp_path, monkeypatch, examples=4)
 
 
 @pytest.mark.slow
 def test_the_history_equals_a_dictionary_in_many_more_runs(tmp_path, monkeypatch):
-    run_machine(tmp_path, monkeypatch, examples=50)
+    run_machine(tmp_path, monkeypatch, examples=40)

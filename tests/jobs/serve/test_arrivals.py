@@ -48,14 +48,14 @@ def test_a_bad_file_does_not_hold_up_the_others(stream, inbox):
 def test_a_run_keeps_its_version_when_another_is_promoted(stream, inbox, monkeypatch):
     stream.run("calibrate"), stream.run("calibrate", promote=False)
     for name in "ab":
-        write(predictions(16, rows=50_000), inbox / f"{name}.parquet", row_group_size=10_000)
-    score_partition = score._score_partition
+        write(predictions(16, rows=5000), inbox / f"{name}.parquet", row_group_size=1000)
+    plan = score._plan
 
     def promote_then_score(*arguments):
         stream.store.promote("v2")
-        score_partition(*arguments)
+        return plan(*arguments)
 
-    monkeypatch.setattr(score, "_score_partition", promote_then_score)
+    monkeypatch.setattr(score, "_plan", promote_then_score)
     scored(stream)
     assert stream.store.current() == "v2"
     assert set(pq.read_table(stream.folder / "out")["version"].to_pylist()) == {"v1"}
