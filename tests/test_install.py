@@ -80,7 +80,7 @@ def test_all_that_is_imported_is_declared():
     required = sum(project["optional-dependencies"].values(), project["dependencies"])
     declared = {canonicalize_name(Requirement(line).name) for line in required}
     declared.add("distributed")  # It is Dask's extra of that name.
-    declared.add("xgboost")  # It is imported only for a user's own XGBoost model.
+    declared |= {"catboost", "lightgbm", "xgboost"}  # Each is imported only for a user's model of that kind.
     source = "".join(
         file.read_text() for top in ("otcp_dist", "flows") for file in (ROOT / top).rglob("*.py")
     )
