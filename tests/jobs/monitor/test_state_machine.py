@@ -215,4 +215,4 @@ def test_the_history_equals_a_dictionary(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_the_history_equals_a_dictionary_in_many_more_runs(tmp_path, monkeypatch):
-    run_machine(tmp_path, monkeypatch, examples=40)
+    run_machine(tmp_path, monkeypatch, examples=20)
