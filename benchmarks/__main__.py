@@ -3,11 +3,28 @@
 import shutil
 import sys
 
-from benchmarks import backtest, conditional, drift, features, kernels, peers, scale, size
+from benchmarks import (
+    backtest,
+    conditional,
+    drift,
+    features,
+    forecasts,
+    formats,
+    kernels,
+    labels,
+    peers,
+    record,
+    scale,
+    size,
+    small_calls,
+)
 from benchmarks.figures import main
 
 if __name__ == "__main__":
     if not shutil.which("minio"):
         sys.exit("The benchmarks need MinIO on PATH. Install conda-forge's minio-server, as .ci/run does.")
-    main(size.run, conditional.run, drift.run, backtest.run, kernels.run, peers.run, scale.run)
+    for section in (size, conditional, labels, forecasts, drift, backtest):
+        main(section.run)
+    for section in (kernels, small_calls, peers, formats, record, scale):
+        main(section.run)
     features.main()

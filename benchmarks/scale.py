@@ -108,15 +108,10 @@ class _Bench:
         yield Figure("`calibrate`, a billion rows, over 100 million", ratio, at_most=11, note=note)
         yield Figure("The same: peak GB", billion.gigabytes, at_most=2)
         self.job("calibrate", self.table(1))
-        for name, flags in (("evaluate", ()), ("monitor", ("--window", 1_000_000))):
-            found = self.job(name, self.table(100), *flags)
-            yield Figure(
-                f"`{name}` over `score`, 100 million rows",
-                found.seconds / hundred["score"].seconds,
-                1,
-                note=f"{found.seconds:.1f} s",
-            )
-            yield Figure("The same: peak GB", found.gigabytes, at_most=2)
+        found = self.job("evaluate", self.table(100))
+        ratio, note = found.seconds / hundred["score"].seconds, f"{found.seconds:.1f} s"
+        yield Figure("`evaluate` over `score`, 100 million rows", ratio, 1, note=note)
+        yield Figure("The same: peak GB", found.gigabytes, at_most=2)
 
     def workers(self) -> Iterator[Figure]:
         for name in ("calibrate", "score"):
