@@ -239,7 +239,8 @@ class Region(Predictor[RegionCases]):
         if self.plain is None:
             return super().calibrated(rows)
         plain = replace(self.plain, groups=self.groups, confidence=self.confidence)
-        framed, plain = calibrated_together([self, plain], rows)
+        both: list[Region] = [self, plain]
+        framed, plain = calibrated_together(both, rows)
         return cast(Self, replace(framed, plain=plain))
 
     def measured(self, confidence: float | None = None) -> Self:

@@ -98,9 +98,9 @@ class RegionAssessment(Assessment[RegionCases]):
     def _share_within(self, limits: Limits, interior: Interior) -> Floats:
         """Return the share of each row's region that the limits leave."""
         (lower, upper), (lowest, highest) = self._uncut_bounds, limits.corners
-        shares = ((lower <= highest) & (upper >= lowest)).all(axis=1).astype(np.float64)
+        shares = np.array(((lower <= highest) & (upper >= lowest)).all(axis=1), np.float64)
         cut = np.flatnonzero(((lower < lowest) | (upper > highest)).any(axis=1) & (shares > 0))
-        box = [corner - self.cases.prediction[cut] for corner in limits.corners]
+        box: list[Floats] = [corner - self.cases.prediction[cut] for corner in limits.corners]
         correlations = None
         if self.frame is not None:
             frame = self.frame.take(cut)

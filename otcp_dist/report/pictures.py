@@ -87,7 +87,7 @@ def _draw_row(axes: Axes, region: Region, predicted: Floats, truths: Floats, fol
     inside = contains(np.column_stack([x.ravel(), y.ravel()])).reshape(x.shape)
     axes.contourf(x, y, inside, [0.5, 1], colors=[_BLUES[0]])
     axes.contour(x, y, inside, [0.5], colors=[_OUTLINE], linewidths=1.2)
-    axes.scatter(*truths[:_ROW_POINTS].T, s=2, c=_INK, alpha=0.45, linewidths=0)
+    axes.scatter(truths[:_ROW_POINTS, 0], truths[:_ROW_POINTS, 1], s=2, c=_INK, alpha=0.45, linewidths=0)
     axes.text(
         predicted[0],
         np.max(lines[:, 1]),

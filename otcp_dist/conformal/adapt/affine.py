@@ -15,11 +15,11 @@ from otcp_dist.conformal.geometry.whitening import by_covariance
 
 _TREND_NUMBERS = 2**20
 """The trend has few parameters, and is fitted on as many rows as hold this many inputs and errors."""
-_DISCOUNTS = np.linspace(0, 0.8, 11)
+_DISCOUNTS = np.linspace(0, 0.8, 17)
 _PRICE_OF_MISSES = 1.4
 """In log mean volume. At 90%, a point of coverage in the widest fifth is worth 14% of the mean volume."""
-_MOST_MISSES = 0.4
-"""At 90%, no discount may cost the widest fifth more than four points."""
+_MOST_MISSES = 1 / 3
+"""At 90%, no discount may cost the widest fifth much more than three points."""
 
 
 @dataclass(frozen=True)

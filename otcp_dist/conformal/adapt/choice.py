@@ -27,6 +27,10 @@ _MAX_ROWS = 2**15
 _EARLIER = 0.7
 _LEAST_GAIN = 0.015
 """In log volume. A smaller gain is not worth the slower scoring."""
+_TOLERATED_LOSS = 0.2
+"""Two points of coverage at 90%."""
+_GROSS_LOSS = 0.7
+"""If a network loses seven points, the inputs do tell the date, and its trend can hold only by luck."""
 _CHECKED = 0.125
 """The share of the earlier rows that stop the training, and set a trial's threshold."""
 
@@ -103,11 +107,11 @@ class _Split:
         thresholds = folds.thresholds_near(distances[rows], self.confidence)
         return _Trial(log_volume, (distances[self.later, None] <= thresholds).mean(), len(rows))
 
-    def holds(self, trial: _Trial, plain: _Trial) -> bool:
-        """Whether the coverage is within two points of the plain region's at 90%, give or take its noise."""
+    def loss(self, trial: _Trial, plain: _Trial) -> float:
+        """Return the coverage lost against the plain region, beyond noise, over the share of misses."""
         miss = min(self.confidence, 1 - self.confidence)
         noise = math.sqrt(miss * (1 - miss) / min(trial.threshold_rows, len(self.later)))
-        return trial.coverage >= min(plain.coverage, self.confidence) - miss / 5 - 1.5 * noise
+        return (min(plain.coverage, self.confidence) - trial.coverage - 1.5 * noise) / miss
 
 
 def choose(inputs: Floats, errors: Floats, order: Floats, recipe: Recipe) -> tuple[Affine | None, str]:
@@ -129,14 +133,16 @@ def choose(inputs: Floats, errors: Floats, order: Floats, recipe: Recipe) -> tup
     scales_alone = replace(recipe, parts=replace(recipe.parts, centre=False, correlation=False))
     best, smallest, reason = None, plain.log_volume, "a frame was no smaller on the later fit rows"
     for family in dict.fromkeys([recipe, scales_alone]):
-        all_held = True
-        for candidate, trial in split.trials(family):
-            if not split.holds(trial, plain):
-                all_held, reason = False, "the whole frame lost coverage on the later fit rows"
-            elif trial.log_volume < smallest - margin:
-                best, smallest = candidate, trial.log_volume
-                margin = _LEAST_GAIN
-        if best is not None and all_held:
+        trials = list(split.trials(family))
+        losses = [split.loss(trial, plain) for _, trial in trials]
+        if max(losses) > _TOLERATED_LOSS:
+            reason = "the whole frame lost coverage on the later fit rows"
+        if losses[-1] > _GROSS_LOSS:
+            continue
+        for (candidate, trial), loss in zip(trials, losses, strict=True):
+            if loss <= _TOLERATED_LOSS and trial.log_volume < smallest - margin:
+                best, smallest, margin = candidate, trial.log_volume, _LEAST_GAIN
+        if best is not None and max(losses) <= _TOLERATED_LOSS:
             break
     if best is None:
         return None, reason

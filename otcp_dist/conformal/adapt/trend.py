@@ -67,7 +67,7 @@ class Trend:
         residuals = errors.copy()
         candidates = _Candidates.of(inputs)
         scales: Floats = np.full_like(errors, 1e-4)
-        log_slopes = np.zeros((errors.shape[1], inputs.shape[1]))
+        log_slopes: Floats = np.zeros((errors.shape[1], inputs.shape[1]))
         coefficients = np.zeros((errors.shape[1], 1 + inputs.shape[1]))
         terms = np.ones((len(errors), 1))
         if sloped:
