@@ -10,6 +10,7 @@ from benchmarks import (
     features,
     forecasts,
     formats,
+    frame_speed,
     kernels,
     labels,
     peers,
@@ -25,6 +26,6 @@ if __name__ == "__main__":
         sys.exit("The benchmarks need MinIO on PATH. Install conda-forge's minio-server, as .ci/run does.")
     for section in (size, conditional, labels, forecasts, drift, backtest):
         main(section.run)
-    for section in (kernels, small_calls, peers, formats, record, scale):
+    for section in (kernels, frame_speed, small_calls, peers, formats, record, scale):
         main(section.run)
     features.main()
