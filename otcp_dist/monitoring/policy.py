@@ -17,6 +17,8 @@ _LONGEST_FIT = 6
 _HEADROOM, _HEADROOM_AFTER_DRIFT = 5, 2
 """A threshold wants this many times the rows that it needs, so that it is steady and can serve higher levels.
 After an alarm it makes do with fewer, since older rows are from before the drift."""
+_STEADY = 30
+"""With fewer than this many times the rows that it needs, a rolling threshold jumps about from day to day."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,9 @@ class Policy:
         """
         end, needed = max(rows) + 1, rows_needed(confidence)
         start, wanted = end - self.recent, _HEADROOM * needed
+        if self.rolls and self.settings.recent is None:
+            newest_first = np.cumsum([rows.get(end - 1 - age, 0) for age in range(2 * self.recent - 1)])
+            start = min(start, end - 1 - int(np.searchsorted(newest_first, _STEADY * needed)))
         if anew:
             # A threshold that will not be renewed needs more windows behind it than one that will.
             if not self.rolls and self.settings.recent is None:

@@ -34,12 +34,16 @@ class PolicySettings(WindowSettings):
         description="Recalibrate never, every window (rolling), on an alarm, "
         "or every window with the level controller (controlled).",
     )
-    warmup: int = Field(60, ge=2, description="How many trailing windows a calibration reads.")
+    warmup: int = Field(
+        60,
+        ge=2,
+        description="How many trailing windows a calibration reads; thin streams and frames read more.",
+    )
     refit_every: int = Field(30, ge=1, description="Refit the map after this many windows.")
     recent: int | None = Field(
         None,
         ge=1,
-        description="How many of the newest windows set the threshold. Default: an eighth of them.",
+        description="How many of the newest windows set the threshold. Default: an eighth, or more if rows are few.",
     )
     label_delay: int = Field(0, ge=0, description="True values arrive this many windows late.")
 

@@ -23,6 +23,11 @@ def test_by_default_a_week_sets_the_threshold_and_the_map_is_refitted_every_thir
     assert [policy.map_is_due(50, start) for start in (79, 80)] == [False, True]
 
 
+@pytest.mark.parametrize(("rows", "recent", "windows"), [(30, None, 9), (5, None, 14), (5, 7, 7)])
+def test_a_week_of_few_rows_is_lengthened_to_at_most_two_unless_it_was_asked_for(rows, recent, windows):
+    assert len(plan(400, rows, recent=recent).windows) == windows
+
+
 def test_never_calibrates_once_on_half_of_the_windows():
     assert plan(100, policy="never", anew=True).windows == range(70, 100)
     assert plan(100, policy="never", drift_since=98) is None

@@ -161,7 +161,12 @@ def test_a_forecast_teaches_nothing_until_its_last_step_has_passed(rng):
     series, cutoff, step = (each.ravel() for each in np.mgrid[:12, :36, 1:6])
     day = np.timedelta64(1, "D")
     table = pd.DataFrame(
-        {"unique_id": series, "cutoff": START + cutoff * day, "ds": START + (cutoff + step) * day, "pred": 10.0}
+        {
+            "unique_id": series,
+            "cutoff": START + cutoff * day,
+            "ds": START + (cutoff + step) * day,
+            "pred": 10.0,
+        }
     )
     errors = rng.normal(size=len(table))
     first, second = (
