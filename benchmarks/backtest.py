@@ -1,13 +1,12 @@
 """Coverage and width under the default recalibration policy, on real tables that drift."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import otcp_dist
 from benchmarks.figures import Figure, main
 
 TABLES = ("beijing_air", "flights", "beijing_no2_by_station")
-# On beijing_air: the mean width, and the widest day's, over those of one fixed region.
-WIDTH_TARGETS = {"auto": (0.75, 3), "off": (0.95, 3)}
 
 
 def run(data: Path | None) -> list[Figure]:
@@ -19,10 +18,12 @@ def run(data: Path | None) -> list[Figure]:
         # One region for all rows, calibrated on the first 60 days and never renewed.
         fixed = otcp_dist.backtest(path, time="time", policy="never", adapt="off")
         figures.append(Figure(f"{table}, one fixed region: worst 30 days", fixed["worst_coverage"]))
-        for adapt in WIDTH_TARGETS:
-            result = otcp_dist.backtest(path, time="time", adapt=adapt)
-            limits = WIDTH_TARGETS[adapt] if table == "beijing_air" else (None, None)
-            figures += _figures(f"{table}, --adapt {adapt}", result, fixed["mean_width"], limits)
+        limits = (0.75, 3) if table == "beijing_air" else (None, None)
+        figures += _figures(table, otcp_dist.backtest(path, time="time"), fixed["mean_width"], limits)
+        # The targets are for the defaults. This shows how much of the gain is the frame's.
+        plain = otcp_dist.backtest(path, time="time", adapt="off")
+        for figure in _figures(f"{table}, --adapt off", plain, fixed["mean_width"], limits):
+            figures.append(replace(figure, at_most=None, at_least=None))
     return figures
 
 

@@ -14,17 +14,20 @@ _LOG_EDGES = np.log(P_VALUE_EDGES)
 
 _STEP = 0.06
 """The log threshold falls by this after a window with no miss. At a level of 0.9, the rate is 0.6."""
-_MOST_GAIN = 0.5
+_MOST_GAIN = 0.7
 """The largest share of a gap in coverage that one step may close, where a small step moves many rows."""
 _PERSISTENCE = 0.5
 """The share of a window's excess that is expected again in the next window."""
 _FULL_STEP_MISSES = 1
 """A window that is too small to expect this many misses takes a smaller step."""
+_SLOW_MISSES = 5
+"""Where windows expect fewer misses than this, the policy takes thresholds from up to twice as many windows.
+Those follow a drift more slowly, so the rate is up to twice as high."""
 _MOST_MISSES, _FEWEST_MISSES = 2.5, 0.05
 """The level's limits, in multiples of the target's miss rate. At 0.9, it stays between 0.75 and 0.995."""
 _MOST_FACTOR = 1.75
 """The threshold is never raised by more than this, however long the tail of the scores."""
-_STEPS_PAST_LIMIT = 12
+_STEPS_PAST_LIMIT = 6
 """Misses that the highest level cannot prevent are made good afterwards, for at most this many windows."""
 _MEMORY = 0.03
 """The newest window's weight in the running means that describe late true values."""
@@ -68,7 +71,8 @@ class Controller:
         if not bins.any():
             return
         shape, miss = _Curve.of(curve), 1 - self.target
-        weight = min(1.0, int(bins.sum()) * miss / _FULL_STEP_MISSES)
+        expected_misses = int(bins.sum()) * miss
+        weight = min(1.0, expected_misses / _FULL_STEP_MISSES)
         level = self.level(curve, ceiling)
         coverage = coverage_at(level, bins)
         # A level that never moves was chosen by the user, and says nothing of how late the true values are.
@@ -77,7 +81,8 @@ class Controller:
             self.lag_cost += _MEMORY * weight * (coverage - coverage_at(served, bins) - self.lag_cost)
         self.last_served = served
 
-        rate = min(_STEP / miss, _MOST_GAIN * shape.slope(self.target))
+        rate = _STEP / miss * min(max(_SLOW_MISSES / expected_misses, 1), 2)
+        rate = min(rate, _MOST_GAIN * shape.slope(self.target))
         rate *= (1 + self.on_time) / 2  # With late true values, large steps overshoot.
         self.steps += weight * rate * (self.target - coverage + self.lag_cost)
         lowest, highest = (shape.rise(self.target, limit) for limit in self._limits(shape, ceiling))

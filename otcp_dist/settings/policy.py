@@ -43,7 +43,7 @@ class PolicySettings(WindowSettings):
     recent: int | None = Field(
         None,
         ge=1,
-        description="How many of the newest windows set the threshold. Default: an eighth, or more if rows are few.",
+        description="How many newest windows set the threshold. Default: an eighth, or more if rows are few.",
     )
     label_delay: int = Field(0, ge=0, description="True values arrive this many windows late.")
 

@@ -44,7 +44,7 @@ def promote_if_sound(job: PromoteJob, store: Store, session: Session) -> Result:
         except InputError:  # An earlier version may need columns that the table lacks.
             return None
 
-    gate = Gate(candidate, versions.sound(), read, read, job, Policy(PolicySettings()).recent)
+    gate = Gate(candidate, versions.sound(), read, read, job, Policy(PolicySettings.parse({})).recent)
     verdict = session.stage("gate", gate.verdict)
     verdict = replace(verdict, reason=f"{job.reason} {verdict.reason}".strip())
     versions.enact(str(candidate.version), verdict)

@@ -10,12 +10,11 @@ import numpy as np
 
 from otcp_dist.arrays import Ints
 from otcp_dist.jobs.monitor.outcomes import cells_of
+from otcp_dist.jobs.policy.counts import Count, in_service
 from otcp_dist.jobs.policy.gate import COMPARED_VERSIONS, Verdict
 from otcp_dist.jobs.policy.loop import Refusal, find_broken, signs_by_window
 from otcp_dist.jobs.policy.sizes import with_quick_sizes
 from otcp_dist.jobs.policy.step import Outcome, Rules, step
-from otcp_dist.jobs.serve.deliveries import Count
-from otcp_dist.jobs.serve.recent import in_service
 from otcp_dist.keys import NO_VALUE, Keys
 from otcp_dist.monitoring.cells import Cell, Subject
 from otcp_dist.monitoring.policy import Policy

@@ -91,7 +91,8 @@ def observe(stream: Stream, versions: Versions, rules: Rules) -> Observation:
     settings = [each.model_dump(mode="json") for each in (policy.settings, rules.gate)]
     attempt = key_of(stream.recipe, stream.model, settings, sorted(sound.items()))
 
-    plan, skipped = None, "No window with sound true values has ended yet."
+    plan = None
+    skipped: str | None = "No window with sound true values has ended yet."
     if counts:
         plan = policy.plan(counts, confidence, anew=misfit is not None, drift_since=drift_since)
         skipped = _why_not(plan, versions.made_from(attempt), policy)

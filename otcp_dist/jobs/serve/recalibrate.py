@@ -35,6 +35,8 @@ def run(job: RecalibrateJob, session: Session) -> Result:
         result["notes"] += describe_pooled(candidate.pooled)
     if job.keep is not None:
         result["pruned"] = session.stage("prune", version_jobs.prune, PruneJob.of(job), session)["pruned"]
+    else:
+        version_jobs.prune_rows(PruneJob.of(job, keep=0), session)
     return result
 
 

@@ -15,7 +15,7 @@ def run(job: WatchJob, session: Session) -> Result:
     stream = Arrived.gather(job, store, session)
     observed = observe(stream, StoredVersions(store), stream.rules)
     version = observed.current.version if observed.current else None
-    result = {"alarm": False, "version": version} | stream.review
+    result: Result = {"alarm": False, "version": version} | stream.review
     if observed.misfit:
         result["verdict"] = f"{observed.misfit} {result.get('verdict', '')}".strip()
     is_urgent = observed.misfit is not None or observed.drift_since is not None

@@ -128,7 +128,7 @@ def seasonal(rng, days, first_day=0, unit=1.0):
     return frame
 
 
-@pytest.mark.parametrize(("old_unit", "oldest_day"), [(1, 0), (50, 20)])
+@pytest.mark.parametrize(("old_unit", "oldest_day"), [pytest.param(1, 0, marks=pytest.mark.slow), (50, 20)])
 def test_a_frame_is_also_fitted_on_older_windows_back_to_the_last_gross_change(
     rng, monkeypatch, old_unit, oldest_day
 ):

@@ -32,7 +32,7 @@ def put(stream, folder, day, frame):
     frame.to_parquet(stream.folder / folder / f"{day}.parquet", index=False)
 
 
-@pytest.mark.parametrize("policy", ["controlled", "alarm"])
+@pytest.mark.parametrize("policy", ["controlled", pytest.param("alarm", marks=pytest.mark.slow)])
 def test_the_same_versions_levels_and_alarms(tmp_path, policy):
     days = [rows_of(day) for day in range(DAYS)]
     replayed = otcp_dist.backtest(pd.concat(days), policy=policy, **SETTINGS)
