@@ -18,11 +18,9 @@ _MOST_GAIN = 0.7
 """The largest share of a gap in coverage that one step may close, where a small step moves many rows."""
 _PERSISTENCE = 0.5
 """The share of a window's excess that is expected again in the next window."""
-_FULL_STEP_MISSES = 1
-"""A window that is too small to expect this many misses takes a smaller step."""
-_SLOW_MISSES = 5
-"""Where windows expect fewer misses than this, the policy takes thresholds from up to twice as many windows.
-Those follow a drift more slowly, so the rate is up to twice as high."""
+_EXPECTED_MISSES, _STEP_SIZES = (1, 1.5, 2.5, 5), (1, 2, 2, 1)
+"""How the step depends on the misses that a window expects. With only a few, the
+policy takes thresholds from twice as many windows, which follow a drift more slowly, so steps are larger."""
 _MOST_MISSES, _FEWEST_MISSES = 2.5, 0.05
 """The level's limits, in multiples of the target's miss rate. At 0.9, it stays between 0.75 and 0.995."""
 _MOST_FACTOR = 1.75
@@ -72,7 +70,7 @@ class Controller:
             return
         shape, miss = _Curve.of(curve), 1 - self.target
         expected_misses = int(bins.sum()) * miss
-        weight = min(1.0, expected_misses / _FULL_STEP_MISSES)
+        weight = min(1.0, expected_misses)  # A window too small to expect a miss says little.
         level = self.level(curve, ceiling)
         coverage = coverage_at(level, bins)
         # A level that never moves was chosen by the user, and says nothing of how late the true values are.
@@ -81,7 +79,7 @@ class Controller:
             self.lag_cost += _MEMORY * weight * (coverage - coverage_at(served, bins) - self.lag_cost)
         self.last_served = served
 
-        rate = _STEP / miss * min(max(_SLOW_MISSES / expected_misses, 1), 2)
+        rate = _STEP / miss * float(np.interp(expected_misses, _EXPECTED_MISSES, _STEP_SIZES))
         rate = min(rate, _MOST_GAIN * shape.slope(self.target))
         rate *= (1 + self.on_time) / 2  # With late true values, large steps overshoot.
         self.steps += weight * rate * (self.target - coverage + self.lag_cost)
