@@ -15,10 +15,19 @@ def sections(result: Mapping[str, Any]) -> Iterator[tuple[str, list[str], list[l
     yield "", [], [[_label(key), text(value)] for key, value in singles if value not in (None, [], {})]
     for key, records in tables.items():
         columns = list(dict.fromkeys(column for record in records for column in record))
-        # Lists in time order matter most at their end. The others put what matters first.
-        end, shown = ("last", records[-MAX_ROWS:]) if key in _IN_TIME_ORDER else ("first", records[:MAX_ROWS])
-        cut = f" (the {end} {MAX_ROWS} of {len(records):,}; --json has all)" * (len(records) > MAX_ROWS)
-        yield _label(key) + cut, [*map(_label, columns)], [[text(r.get(c)) for c in columns] for r in shown]
+        title, shown = _cut(key, records)
+        yield title, [*map(_label, columns)], [[text(record.get(c)) for c in columns] for record in shown]
+
+
+def _cut(key: str, records: list[Any]) -> tuple[str, list[Any]]:
+    """Return a table's title, and the records that there is room for."""
+    if len(records) <= MAX_ROWS:
+        return _label(key), records
+    of_all = f"{MAX_ROWS} of {len(records):,}; --json has all"
+    # Lists in time order matter most at their end. The others put what matters first.
+    if key in _IN_TIME_ORDER:
+        return f"{_label(key)} (the last {of_all})", records[-MAX_ROWS:]
+    return f"{_label(key)} (the first {of_all})", records[:MAX_ROWS]
 
 
 def text(value: Any) -> str:

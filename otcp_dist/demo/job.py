@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -34,12 +34,12 @@ def run(job: DemoJob, run_job: RunJob) -> Result:
     calibrated = run_job("calibrate", {"data": str(history), "store": store})
     scored = run_job("score", {"data": str(new), "store": store, "out": str(folder / "scored")})
     evaluated = run_job("evaluate", {"data": str(new), "store": store})
-    region = Calibration.load(Store(store)).predictor
-    assert isinstance(region, Region)
+    region = cast(Region, Calibration.load(Store(store)).predictor)
     region_figure(region, mixture_residuals(2500, rng)).savefig(folder / "region.png", dpi=130)
     # A later demo in this folder continues the stream, as the monitor counts no row twice.
     first_day = _DAYS * (int(calibrated["version"][1:]) - 1)
-    pq.write_table(_drifting_stream(first_day, rng), stream := folder / "stream.parquet")
+    stream = folder / "stream.parquet"
+    pq.write_table(_drifting_stream(first_day, rng), stream)
     monitored = run_job("monitor", {"data": str(stream), "store": store, "time": "time", "window": "1d"})
     report = run_job("report", {"store": store, "out": str(folder / "report.html")})
     return {

@@ -8,13 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from otcp_dist.arrays import Bools, Ints
-from otcp_dist.errors import InputError
 from otcp_dist.jobs.monitor.identity import POSITION_BITS
 from otcp_dist.monitoring.windows import Windows
 from otcp_dist.runtime.pool import Pool
 from otcp_dist.runtime.source import Source
 from otcp_dist.settings.columns import ColumnSettings
-from otcp_dist.store.calibration import Calibration
 from otcp_dist.store.versions import version_name
 from otcp_dist.tables.partition import FilePiece
 from otcp_dist.tables.table import Table
@@ -68,19 +66,6 @@ def with_clock(source: Source, windows: Windows) -> Source:
         return source
     advice = "Name the time column with --time, or count rows, as in --window 500."
     return replace(source, layout=replace(source.layout, time=source.table.columns.require("time", advice)))
-
-
-def require_truth(source: Source, advice: str = "") -> None:
-    if not source.layout.has_truth:
-        raise InputError(
-            f"{source.name} has no true values. Add them, or name them with --target or --label.{advice}"
-        )
-
-
-def reuse_notes(source: Source, calibration: Calibration) -> list[str]:
-    if source.table.fingerprint != calibration.facts.fingerprint:
-        return []
-    return [f"{calibration.version} was calibrated on this very table, so its coverage here proves nothing."]
 
 
 def reads_alike(one: Layout, other: Layout) -> bool:

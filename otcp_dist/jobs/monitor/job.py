@@ -4,7 +4,8 @@ from collections import Counter
 from dataclasses import replace
 
 from otcp_dist.errors import InputError
-from otcp_dist.jobs.monitor.feed import Feed, require_truth, reuse_notes, scoring_version
+from otcp_dist.jobs.checks import require_truth, reuse_notes
+from otcp_dist.jobs.monitor.feed import Feed, scoring_version
 from otcp_dist.jobs.monitor.labels import join_labels
 from otcp_dist.jobs.monitor.passes import Change
 from otcp_dist.jobs.monitor.recording import Recorded, record
