@@ -22,8 +22,8 @@ _FEWEST_IN_A_BATCH = 64
 _LEAST_GAIN = 0.01
 _NEAR = 0.2
 """Paths whose values lie within about this share of the threshold stand in for the one that sets it."""
-_WIDTH_POWER = 0.5
-"""The mean of the widths to this power is minimised. At 1, the hardest paths would be given up."""
+_WIDTH_POWER = 0.75
+"""The mean of the widths to this power is minimised. A higher one gives up more of the hardest paths."""
 
 
 @dataclass(frozen=True, eq=False)

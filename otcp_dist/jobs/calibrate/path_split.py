@@ -125,8 +125,12 @@ class Panel:
         return np.array_split(starts, min(max(len(starts) // size, 2), len(starts)))
 
 
+@dataclass(frozen=True)
 class PathSplit(ABC):
     """Its methods take usable paths."""
+
+    threshold_paths: int
+    """About how many there are."""
 
     @abstractmethod
     def is_threshold(self, paths: Paths) -> Bools: ...
@@ -168,7 +172,11 @@ class ByCutoff(PathSplit):
         for stretch in np.array_split(np.arange(len(blocks)), fit_blocks):
             threshold[rng.choice(stretch)] = False
         firsts, lasts = np.array([(block[0], block[-1] + panel.duration) for block in blocks]).T
-        return cls(firsts, lasts, threshold)
+        return cls(round(panel.paths * threshold.mean()), firsts, lasts, threshold)
+
+    @classmethod
+    def without_fit(cls, panel: Panel) -> Self:
+        return cls(panel.paths, np.array([-_NEVER]), np.array([_NEVER]), np.array([True]))
 
     def blocks(self, paths: Paths) -> Ints:
         return np.maximum(np.searchsorted(self.firsts, paths.time[:, 0], "right") - 1, 0)
@@ -215,7 +223,7 @@ class BySeries(PathSplit):
         chosen = min(max(2 * count // 3, _WANTED * needed // latest), 4 * count // 5)
         chosen = min(max(chosen, math.ceil(needed / latest)), count - 1)
         threshold = np.argsort(np.argsort(hashed(extents.series, seed))) < chosen
-        return cls(extents.series, extents.last - back.astype(np.int64), threshold)
+        return cls(chosen * latest, extents.series, extents.last - back.astype(np.int64), threshold)
 
     def blocks(self, paths: Paths) -> Ints:
         return np.searchsorted(self.series, paths.series)

@@ -49,6 +49,14 @@ class LongRows:
     def by_step(self, values: Array) -> Array:
         return values.ravel() if self._places is None else values.ravel()[self._places]
 
+    def coded(self, column: pa.Array) -> pa.Array:
+        """Code text that is the same along each path, which spares the Parquet writer a look at every row."""
+        if not pa.types.is_string(column.type):
+            return column
+        firsts = pc.dictionary_encode(column.take(self._counts.cumsum() - self._counts))
+        codes = firsts.indices.take(self.by_path(np.arange(len(firsts), dtype=np.int32)))
+        return pa.DictionaryArray.from_arrays(codes, firsts.dictionary, safe=False)
+
     def bands(self, assessment: BandAssessment) -> dict[str, Array]:
         steps = map(self.by_step, [*assessment.bounds, *assessment.step_bounds])
         return dict(zip(BANDS, [*steps, *map(self.by_path, assessment.total_bounds)], strict=True))
@@ -64,6 +72,8 @@ def long_columns(
         # Later jobs read many outputs together, and must tell one day's path from the next.
         inputs["cutoff"] = _like(inputs[time].type, long.by_path(rows.clock))
     inputs |= long.columns
+    for name in form.series:
+        inputs[name] = long.coded(inputs[name])
     inputs[str(layout.predictions[0])] = pa.array(long.by_step(paths.prediction))
     for place, name in enumerate(layout.features):
         inputs[name] = pa.array(long.by_step(paths.features[:, place]), from_pandas=True)
