@@ -104,6 +104,7 @@ class History:
         return replace(
             left,
             absolute_error=left.absolute_error * (left.absolute_error > 1e-6 * self.absolute_error),
+            peaks=np.maximum(left.peaks, 0),
             sizes=left.sizes * (left.sizes > 1e-6 * self.sizes),
         )
 

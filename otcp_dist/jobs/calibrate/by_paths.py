@@ -33,6 +33,12 @@ def build(source: Source, settings: FitSettings, session: Session) -> Calibratio
     panel = _count(source, rows_needed(settings.confidence) + 1, settings.confidence, session)
     split = choose_split(panel, settings.confidence, settings.seed)
     drawn = session.stage("sample", draw, source, split, panel.paths, settings, session.pool)
+    count, needed = sum(map(len, drawn.threshold)), rows_needed(settings.confidence)
+    if count < needed:
+        raise InputError(
+            f"{source.name} can spare {count:,} paths for the thresholds, and confidence "
+            f"{settings.confidence} needs {needed:,}. Add cutoffs or series, or lower --confidence."
+        )
     calibration = _with_thresholds(_fit(source, panel, drawn, settings, session), panel, drawn, session)
     notes = calibration.facts.notes
     if isinstance(split, BySeries):

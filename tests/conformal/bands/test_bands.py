@@ -132,6 +132,13 @@ def test_counts_keep_to_their_limits_and_their_coverage(rng):
     assert all(each.mean() > 0.86 for each in covered(new))
 
 
+def test_a_wild_true_value_widens_no_other_series(rng):
+    table = around_forecasts(panel(rng, 50, 40))
+    wild = table.assign(y=table.y.mask((table.unique_id == "s0") & (table.index % 50 == 0), 1e12))
+    clean, found = (widths(fit_bands(each).predict(table)).drop("s0") for each in (table, wild))
+    assert (found < 1.3 * clean).all()
+
+
 def test_forecasts_that_are_always_right_get_bands_of_no_width(rng):
     table = panel(rng, errors=np.zeros)
     new = fit_bands(table).predict(table)

@@ -227,6 +227,7 @@ def test_bad_calibrations_get_one_line(rng, cv, tmp_path):
         (cv, {"method": "box"}, "--method box is not for forecast"),
         (cv, {"min": 45}, "row .*below the --min of 45"),
         (cv.assign(y=np.inf), {}, "row 1: y is inf"),
+        (panel(rng, 5, 2), {}, "can spare 5 paths .* needs 9"),
         (cv[:30], {}, "has 5 paths .* needs 10"),
         (cv.assign(y=np.nan), {}, "60 that lack some"),
         (panel(rng, 1, 1, 1001), {}, "series 's0' .* has 1,001 steps; the limit is 1,000"),
