@@ -67,5 +67,6 @@ def _label(axes: Axes, name: str, numbered: bool) -> None:
     if numbered:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     else:
-        locator = AutoDateLocator(minticks=3, maxticks=7)
-        axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
+        locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+        formatter = ConciseDateFormatter(locator)  # type: ignore[no-untyped-call]
+        axes.xaxis.set(major_locator=locator, major_formatter=formatter)

@@ -8,8 +8,8 @@ import numpy as np
 from otcp_dist.arrays import Bools, Floats, Ints
 from otcp_dist.conformal.bands.signals import FORECAST_RATIOS, Signals
 
-_WILD = 30
-"""In fitting, an error counts as at most this many times the mean."""
+_WILD = 15
+"""In fitting, an error counts as at most this many times the ninth decile of those that are not zero."""
 _LEAST_SHARE = 1e-3
 """Of the mean error. A step that was always exact keeps this much."""
 _PATHS_FOR_EACH_TERM = 8
@@ -51,6 +51,11 @@ def _factor(powers: Floats, signals: Signals) -> Floats | float:
     return np.exp(np.clip(sum(terms), -80, 80)) if terms else 1.0
 
 
+def _tamed(sizes: Floats) -> Floats:
+    tamed: Floats = np.minimum(sizes, _WILD * np.quantile(sizes[sizes > 0], 0.9, method="lower"))
+    return tamed
+
+
 def fit_profile(sizes: Floats, half: Bools) -> Floats:
     """Return the mean of (n, H) sizes at each step, without the noise. NaN is a gap.
 
@@ -59,8 +64,8 @@ def fit_profile(sizes: Floats, half: Bools) -> Floats:
     """
     known = ~np.isnan(sizes)
     if not (sizes > 0).any():
-        return np.ones(sizes.shape[1])
-    sizes = np.where(known, np.minimum(sizes, _WILD * sizes[sizes > 0].mean()), 0)
+        return np.asarray(np.ones(sizes.shape[1]))
+    sizes = np.where(known, _tamed(sizes), 0)
     overall = sizes.sum() / known.sum()
 
     def log_means(paths: Bools | slice) -> Floats:
@@ -94,7 +99,7 @@ def _fit_powers(signals: Signals, sizes: Floats, blocks: Ints) -> Floats:
     y, folds = sizes[paths, steps], blocks[paths] % _FOLDS
     if len(sizes) < 2 * _PATHS_FOR_EACH_TERM or len(np.unique(folds)) < 2 or not y.any():
         return powers
-    y = np.minimum(y, _WILD * y[y > 0].mean())
+    y = _tamed(y)
     ratios = [np.broadcast_to(ratio, sizes.shape)[paths, steps] for ratio in signals.ratios]
     x = np.column_stack([np.ones(len(y)), *ratios])
 

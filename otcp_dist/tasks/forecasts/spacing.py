@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from otcp_dist.arrays import Bools, Floats, Ints
+from otcp_dist.arrays import Array, Bools, Floats, Ints
 
 DAY = 86_400_000_000
 """Steps that are numbered, and not dated, are taken as days since 1970."""
@@ -96,14 +96,14 @@ class Spacing:
         return cutoffs
 
     def _steps_between(self, earlier: Ints, later: Ints) -> Floats:
-        steps = (later - earlier) / self.step
+        steps: Floats = (later - earlier) / self.step
         if self.open_days == _ALL_WEEK:
             return steps
         first, last = self._days(earlier) + np.timedelta64(1, "D"), self._days(later)
         closed = (last - first).astype(np.int64) - np.busday_count(first, last, weekmask=self.open_days)
-        return steps - np.maximum(closed, 0)
+        return np.asarray(steps - np.maximum(closed, 0))
 
-    def _days(self, times: Ints) -> Ints:
+    def _days(self, times: Ints) -> Array:
         return ((times - self.time_of_day + DAY // 2) // DAY).astype("M8[D]")
 
 

@@ -38,6 +38,7 @@ def test_each_band_follows_the_coverage_law(learned):
         assert_follows_the_coverage_law(outcomes.to_numpy(), rows, 0.6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("series", "cutoffs"), [(1, 26), (25, 1), (12, 3)])
 def test_small_tables_cover_on_average_what_the_law_says(rng, series, cutoffs):
     found, expected = [], []

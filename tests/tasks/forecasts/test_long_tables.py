@@ -81,6 +81,7 @@ def test_a_table_whose_paths_are_together_needs_no_scratch(cv, store, tmp_path):
     assert otcp_dist.score(by_cutoff, store, tmp_path / "out", scratch=tmp_path / "file")["rows"] == len(cv)
 
 
+@pytest.mark.slow
 def test_the_command_line_reads_csv_and_its_figures_are_the_outputs(cv, bands, tmp_path):
     cv.rename(columns={"pred": "LGBM"}).to_csv(tmp_path / "cv.csv", index=False)
     store = ["--store", tmp_path / "store"]
