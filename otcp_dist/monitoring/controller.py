@@ -19,8 +19,8 @@ _MOST_GAIN = 0.7
 _PERSISTENCE = 0.5
 """The share of a window's excess that is expected again in the next window."""
 _EXPECTED_MISSES, _STEP_SIZES = (1, 1.5, 2.5, 5), (1, 2, 2, 1)
-"""How the step depends on the misses that a window expects. With only a few, the
-policy takes thresholds from twice as many windows, which follow a drift more slowly, so steps are larger."""
+"""How the step depends on the misses that a window expects. With only a few, the policy takes thresholds
+from twice as many windows, which follow a drift more slowly, so steps are larger."""
 _MOST_MISSES, _FEWEST_MISSES = 2.5, 0.05
 """The level's limits, in multiples of the target's miss rate. At 0.9, it stays between 0.75 and 0.995."""
 _MOST_FACTOR = 1.75
