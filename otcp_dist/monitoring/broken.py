@@ -187,5 +187,5 @@ def _is_beyond(value: float, extremes: Floats) -> bool:
 
 def _equal(values: Floats, others: Floats | float) -> Bools:
     # True values and predictions are rebuilt from errors, which rounds them.
-    equal: Bools = abs(values - others) <= 1e-9 * abs(others)
+    equal: Bools = abs(values - others) <= 1e-9 * np.abs(others)
     return equal

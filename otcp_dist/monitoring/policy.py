@@ -114,7 +114,7 @@ class Policy:
         earlier = sorted((window for window in rows if window < stop), reverse=True)[: self.longest_fit]
         if earlier:
             enough = np.searchsorted(np.cumsum([rows[window] for window in earlier]), _ENOUGH_TO_FIT)
-            start = min(start, earlier[min(enough, len(earlier) - 1)])
+            start = min(start, earlier[min(int(enough), len(earlier) - 1)])
         return range(start, stop)
 
 
