@@ -64,13 +64,14 @@ def fit_profile(sizes: Floats, half: Bools) -> Floats:
     """
     known = ~np.isnan(sizes)
     if not (sizes > 0).any():
-        return np.asarray(np.ones(sizes.shape[1]))
+        return np.ones(sizes.shape[1])
     sizes = np.where(known, _tamed(sizes), 0)
     overall = sizes.sum() / known.sum()
 
     def log_means(paths: Bools | slice) -> Floats:
         means = sizes[paths].sum(axis=0) / np.maximum(known[paths].sum(axis=0), 1)
-        return np.log(np.maximum(means, _LEAST_SHARE * overall))
+        logs: Floats = np.log(np.maximum(means, _LEAST_SHARE * overall))
+        return logs
 
     counts, logs = known.sum(axis=0), log_means(slice(None))
     seen = np.flatnonzero(counts)
