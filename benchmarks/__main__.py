@@ -9,6 +9,7 @@ from benchmarks import (
     drift,
     features,
     forecasts,
+    forecasts_scale,
     formats,
     frame_speed,
     kernels,
@@ -26,6 +27,7 @@ if __name__ == "__main__":
         sys.exit("The benchmarks need MinIO on PATH. Install conda-forge's minio-server, as .ci/run does.")
     for section in (size, conditional, labels, forecasts, drift, backtest):
         main(section.run)
-    for section in (kernels, frame_speed, small_calls, peers, formats, record, scale):
+    main(forecasts.against_library)
+    for section in (kernels, frame_speed, small_calls, peers, formats, record, forecasts_scale, scale):
         main(section.run)
     features.main()

@@ -14,9 +14,8 @@ from numpy.testing import assert_array_equal
 import otcp_dist
 from otcp_dist import InputError, SolverError
 from otcp_dist.conformal.thresholds.order_statistics import TOLERANCE
-from tests.helpers import select_one
 from otcp_dist.tasks import reading
-from tests.helpers import assert_follows_the_coverage_law, regression_table, with_threshold_values
+from tests.helpers import assert_follows_the_coverage_law, regression_table, select_one, with_threshold_values
 
 QUICK = {"smoothing": 0.1, "fit_rows": 1000}
 
