@@ -1,8 +1,8 @@
 """The package runs where users get it: in a new environment, away from the checkout."""
 
+import ast
 import json
 import os
-import re
 import subprocess
 import sys
 import tomllib
@@ -81,10 +81,13 @@ def test_all_that_is_imported_is_declared():
     declared = {canonicalize_name(Requirement(line).name) for line in required}
     declared.add("distributed")  # It is Dask's extra of that name.
     declared |= {"catboost", "lightgbm", "xgboost"}  # Each is imported only for a user's model of that kind.
-    source = "".join(
-        file.read_text() for top in ("otcp_dist", "flows") for file in (ROOT / top).rglob("*.py")
-    )
-    imported = set(re.findall(r"^ *(?:from|import) (\w+)[\w.]*(?: import | as |$)", source, re.MULTILINE))
+    files = [file for top in ("otcp_dist", "flows") for file in (ROOT / top).rglob("*.py")]
+    imported = set()
+    for node in (node for file in files for node in ast.walk(ast.parse(file.read_text()))):
+        if isinstance(node, ast.Import):
+            imported |= {alias.name.partition(".")[0] for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            imported.add(node.module.partition(".")[0])
     outside = imported - sys.stdlib_module_names - {"otcp_dist", "otcp_flows"}
     providers = packages_distributions()
     assert {"numpy", "prefect"} < outside
