@@ -67,8 +67,7 @@ class Arrived:
         return {window: self.recent.counts[window] for window in windows[-count:]}
 
     def rows(self, windows: range, layout: Layout) -> Rows[Any] | None:
-        source = self.session.stage("read", self.recent.source, self.session.pool, windows, layout)
-        return source.origin if source else None
+        return self.session.stage("read", self.recent.rows, self.session.pool, windows, layout)
 
     def observe(self, current: Calibration) -> int | None:
         checked = [*self._newest(self._horizon), *self._stray]

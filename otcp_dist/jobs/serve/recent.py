@@ -102,7 +102,7 @@ class Recent:
         lately = _holding(data, range(self.end - self.job.warmup, _NEVER)) or data[-1:]
         return Source.of_table(feed_of(self.job, lately, pool).table, self.job, pool).layout
 
-    def source(self, pool: Pool, windows: range, layout: Layout | None = None) -> Source | None:
+    def rows(self, pool: Pool, windows: range, layout: Layout | None = None) -> Rows[Any] | None:
         """Read some windows' rows, if there are any, into memory. The layout is by default the job's own."""
         layout = layout or self.layout(pool)
         total = sum(rows for window, (rows, _) in self.counts.items() if window in windows)
@@ -126,7 +126,7 @@ class Recent:
         if not any(len(rows) for rows, _ in found):
             return None
         rows = Rows.concat(_of_one_type([rows for rows, _ in found]))
-        return Source.of_rows(latest_rows(rows, Identities.concat([each for _, each in found])), layout)
+        return latest_rows(rows, Identities.concat([each for _, each in found]))
 
     def count(self, current: Calibration, session: Session, set_aside: Mapping[int, bool]) -> Result:
         """Bring the record up to date with the files, and return what `monitor` would say of a version."""

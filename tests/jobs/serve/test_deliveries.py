@@ -27,7 +27,7 @@ def rows_by_window(result):
 def learned_from(stream, count):
     job = WatchJob.parse(stream.settings)
     recent = Recent.gather(job, stream.store, Pool())
-    return recent.source(Pool(), range(recent.end - count, recent.end)).origin
+    return recent.rows(Pool(), range(recent.end - count, recent.end))
 
 
 def test_a_corrected_file_restates_its_windows_and_a_deleted_one_empties_them(stream):
