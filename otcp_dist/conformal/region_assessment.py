@@ -126,6 +126,8 @@ class RegionAssessment(Assessment[RegionCases]):
 
     def _around_prediction(self, corners: Floats) -> Floats:
         corners = by_group(corners, self.group)
-        if self.frame is not None:
-            corners = self.frame.restore(corners)
-        return self.cases.prediction + corners
+        if self.frame is None:
+            return self.cases.prediction + corners
+        corners = self.frame.restore(corners)
+        corners += self.cases.prediction
+        return corners
