@@ -27,7 +27,7 @@ def run(data: Path | None) -> Iterator[Figure]:
         yield from _scoring(store, rng)
 
 
-def _draw(rows: int, rng: np.random.Generator, dependent: bool = True) -> tuple[np.ndarray, np.ndarray]:
+def draw(rows: int, rng: np.random.Generator, dependent: bool = True) -> tuple[np.ndarray, np.ndarray]:
     """Errors whose centre, scale and correlation depend on the predictions, so that a network is kept."""
     prediction, errors = rng.normal(size=(2, rows, _OUTPUTS))
     if dependent:
@@ -45,7 +45,7 @@ def _calibration(store: Path, rng: np.random.Generator) -> Iterator[Figure]:
     def calibrating(table: pa.Table, adapt: str, name: str) -> float:
         return seconds(partial(otcp_dist.calibrate, table, store, adapt=adapt, name=name))
 
-    table, independent = _table(*_draw(HALF_ROWS, rng)), _table(*_draw(HALF_ROWS, rng, dependent=False))
+    table, independent = _table(*draw(HALF_ROWS, rng)), _table(*draw(HALF_ROWS, rng, dependent=False))
     note = f"{calibrating(table, 'off', 'off'):.2f} s with `--adapt off`"
     yield Figure(
         "`calibrate`, 24,000 rows, d=5, with a frame: s", calibrating(table, "auto", "auto"), 3, note=note
@@ -58,7 +58,7 @@ def _calibration(store: Path, rng: np.random.Generator) -> Iterator[Figure]:
 
 
 def _scoring(store: Path, rng: np.random.Generator) -> Iterator[Figure]:
-    errors, prediction = _draw(_ROWS, rng)
+    errors, prediction = draw(_ROWS, rng)
     source, out = store.with_name("rows.parquet"), store.with_name("scored")
     pq.write_table(_table(errors, prediction), source)
     plain = seconds(partial(otcp_dist.load(store, "off").contains, errors))

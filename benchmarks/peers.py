@@ -14,6 +14,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 
 from benchmarks.baselines import blocked_argmax, published
 from benchmarks.figures import Figure, main
+from benchmarks.frame_speed import draw
 from benchmarks.measure import seconds, skewed_scores
 from benchmarks.tables import columns, halves, residuals
 from otcp_dist import fit_label_sets, fit_region
@@ -25,6 +26,7 @@ def run(data: Path | None) -> Iterator[Figure]:
     yield from _calibration(skewed_scores(16_000, 2, rng))
     for d in (2, 8):
         yield from _membership(skewed_scores(16_000, d, rng), skewed_scores(4_000_000, d, rng))
+    yield _with_a_frame(rng)
     if data:
         yield from _label_sets(data)
         for name in ("house", "beijing_air"):
@@ -60,6 +62,16 @@ def _membership(scores: np.ndarray, new: np.ndarray) -> Iterator[Figure]:
         yield Figure(
             f"`contains`, d={new.shape[1]}, over OTT {what}", ours / theirs, at_least=target, note=note
         )
+
+
+def _with_a_frame(rng: np.random.Generator) -> Figure:
+    (errors, prediction), (new, new_prediction) = draw(16_000, rng), draw(4_000_000, rng)
+    region, few = fit_region(errors, prediction=prediction), new[:20_000].astype(np.float32)
+    ours = len(new) / seconds(lambda: region.contains(new, prediction=new_prediction))
+    score = partial(jax.jit(_ott(errors).get_scores), 0 * few, few)
+    theirs = len(few) / seconds(lambda: score().block_until_ready())
+    note = f"{ours / 1e6:.0f}M against {theirs:,.0f} rows/s, jitted"
+    return Figure("`contains` with a frame, d=5, over OTT at its defaults", ours / theirs, None, 400, note)
 
 
 class _Given(ClassifierMixin, BaseEstimator):
