@@ -82,9 +82,9 @@ class Neighbors:
         )
         adapter = replace(self, local=(problem.whitening, solver))
         frame = adapter.own_frame(min(_PROBES, len(scores)), run)
-        assert frame.potentials is not None
+        potentials = np.asarray(frame.potentials)
         probes = frame.standardise(scores[: len(frame.scale)])
-        transport = TransportMap(solver.grid, frame.potentials, shape.ranks.transport.temperature)
+        transport = TransportMap(solver.grid, potentials, shape.ranks.transport.temperature)
         view = View(
             RankMap.fit(problem.whitening, transport, self.simplex, problem.whitening(probes)), probes
         )
@@ -93,7 +93,7 @@ class Neighbors:
         ordering = Boxed(
             envelope, NestedBoxes.enclosing(probes, envelope.values(view), centre, scale, self.simplex)
         )
-        return adapter, Shape("otcp", view.map.with_potential(frame.potentials.mean(axis=0)), ordering)
+        return adapter, Shape("otcp", view.map.with_potential(potentials.mean(axis=0)), ordering)
 
     def _own_block(self, rows: Ints) -> Frame:
         found = self._tree.query(self.features[rows], self.count + 1)[1]

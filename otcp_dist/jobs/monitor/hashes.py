@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from otcp_dist.arrays import Array, Ints
-from otcp_dist.kernels.compiled import kernel
+from otcp_dist.kernels.text import text_hashes
 from otcp_dist.keys import as_text
 from otcp_dist.runtime.hashing import ROW_SEED, hashed
 
@@ -26,28 +26,10 @@ def id_hashes(ids: pa.Array) -> Ints:
     if pa.types.is_integer(ids.type) and not ids.null_count:
         return np.asarray(ids.to_numpy(), np.int64).view(np.uint64)
     if "binary" in str(ids.type):
-        return text_hashes(ids.cast(pa.binary()))
+        return text_hashes(ids)
     text = as_text(ids)
     hashes = text_hashes(text)
     whole = pc.match_substring_regex(text, _WHOLE_NUMBER).fill_null(False)
     numbers = text.filter(whole).cast(pa.decimal128(19)).cast(pa.int64(), safe=False)
     hashes[whole.to_numpy(zero_copy_only=False)] = numbers.to_numpy().view(np.uint64)
     return hashes
-
-
-def text_hashes(text: pa.Array) -> Ints:
-    """Return the FNV-1a hash of each string."""
-    _, offsets, data = text.buffers()
-    ends = np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset)
-    return _fnv(np.frombuffer(data or b"", np.uint8), ends)
-
-
-@kernel("u1[::1]", "i4[::1]")
-def _fnv(data: Array, offsets: Array) -> Array:
-    result = np.empty(len(offsets) - 1, np.uint64)
-    for i in range(len(result)):
-        fnv = np.uint64(0xCBF29CE484222325)
-        for place in range(offsets[i], offsets[i + 1]):
-            fnv = (fnv ^ np.uint64(data[place])) * np.uint64(0x100000001B3)
-        result[i] = fnv
-    return result

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from otcp_dist.arrays import Array, Ints
-from otcp_dist.kernels.compiled import kernel
+from otcp_dist.arrays import Ints
+from otcp_dist.kernels.text import text_hashes
 from otcp_dist.keys import NO_VALUE, distinct_text
 
 
@@ -38,20 +38,5 @@ def series_hashes(columns: Sequence[pa.Array]) -> Ints:
         if not pa.types.is_null(column.type):
             begins[1:] |= pc.not_equal(column[1:], column[:-1]).fill_null(True).to_numpy(zero_copy_only=False)
     starts = np.flatnonzero(begins)
-    names = series_names([column.take(starts) for column in columns]).cast(pa.large_binary())
-    _, offsets, text = names.buffers()
-    hashes = _hashes(np.frombuffer(text or b"", np.uint8), np.frombuffer(offsets, np.int64, len(names) + 1))
-    return hashes.repeat(np.diff(starts, append=rows))
-
-
-@kernel("u1[::1]", "i8[::1]")
-def _hashes(text: Array, offsets: Ints) -> Ints:
-    """Multiply and fold, byte by byte. Stored versions find their series by it."""
-    hashes = np.empty(len(offsets) - 1, np.uint64)
-    for row in range(len(hashes)):
-        state = np.uint64(0xCBF29CE484222325)
-        for place in range(offsets[row], offsets[row + 1]):
-            state = (state ^ np.uint64(text[place])) * np.uint64(0x9E3779B97F4A7C15)
-            state ^= state >> np.uint64(32)
-        hashes[row] = state
-    return hashes
+    names = series_names([column.take(starts) for column in columns])
+    return text_hashes(names).repeat(np.diff(starts, append=rows))

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from otcp_dist.arrays import Ints
-from otcp_dist.jobs.monitor.hashes import absorb, id_hashes, text_hashes
+from otcp_dist.jobs.monitor.hashes import absorb, id_hashes
+from otcp_dist.kernels.text import text_hashes
 from otcp_dist.runtime.pool import Pool
 from otcp_dist.runtime.source import Source
 from otcp_dist.store.record.head import Stretch
