@@ -129,7 +129,7 @@ class Bands:
         table = open_table(history, ColumnSettings.parse(options))
         table.columns.require(layout.truths[0], "The history must have the true values.")
         batches = (steps for part in table.partitions for steps in read_steps(part, layout, form))
-        steps = Steps.concat([each.take(np.isin(each.series, paths.series, kind="sort")) for each in batches])
+        steps = Steps.concat([each.take(np.isin(each.series, paths.series)) for each in batches])
         steps = steps.take(np.argsort(steps.time))
         own = (steps.take(steps.series == series) for series in paths.series)
         return {

@@ -41,6 +41,6 @@ class Examples:
 def latest_of_some_series(paths: Paths, among: Ints | None = None) -> Paths:
     """Return the latest path of the series with the lowest hashes, which are the same in any batch."""
     among = np.arange(len(paths)) if among is None else among
-    among = among[np.isin(paths.series[among], np.unique(paths.series[among])[:MOST_SERIES], kind="sort")]
+    among = among[np.isin(paths.series[among], np.unique(paths.series[among])[:MOST_SERIES])]
     newest_first = among[np.argsort(-paths.time[among, 0], kind="stable")]
     return paths.take(newest_first[np.unique(paths.series[newest_first], return_index=True)[1]])
