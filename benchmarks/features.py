@@ -2,7 +2,7 @@
 
 Python runs each feature at every d. An interface adds a cost that does not depend on d, so the CLI and
 the flows run each feature at one d, taken in turn. `--every-d` runs them at all three.
-`--only NAME` picks the features whose name starts so.
+`--only NAME...` picks the features whose names start so.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -87,15 +87,17 @@ class _Bench:
         shutil.rmtree(self.folder / "runs", ignore_errors=True)
         place = f"{self.bucket if feature.name == 'S3' else self.folder / 'runs'}/{next(self.runs)}"
         data, store = self.table(feature, d, rows), {"store": f"{place}/store"}
-        clock = {} if "series" in feature.settings else {"time": "when"}
+        new = {"data": data, "time": "when"}
+        if "series" in feature.settings:  # The monitor does not count the cutoffs of the calibration.
+            new = {"data": self.table(replace(feature, table="later_forecasts.parquet"), d, rows)}
         more = {
             "calibrate": {"data": data} | store | feature.settings,
             "score": {"data": data, "out": f"{place}/out"} | store,
             "evaluate": {"data": data} | store,
-            "monitor": {"data": data} | clock | store,
+            "monitor": new | store,
             "history": store,
             "report": {"out": f"{place}/report.html"} | store,
-            "backtest": {"data": data} | clock,
+            "backtest": dict(new),
         }
         yield from ((job, more[job]) for job in feature.jobs)
 
@@ -159,9 +161,9 @@ def _tables(bench: _Bench, features: list[Feature], every_d: bool) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--every-d", action="store_true")
-    parser.add_argument("--only", default="")
+    parser.add_argument("--only", nargs="+", default=[""])
     options = parser.parse_known_args()[0]
-    features = [feature for feature in FEATURES if feature.name.startswith(options.only)]
+    features = [feature for feature in FEATURES if feature.name.startswith(tuple(options.only))]
     with tempfile.TemporaryDirectory() as name, pytest.MonkeyPatch.context() as patch:
         folder = Path(name)
         minio = MinioServer(folder)

@@ -37,13 +37,13 @@ def tags(rows: int, count: int, rng: np.random.Generator) -> pa.Table:
     return pa.table(_shared(rows, rng) | {"labels": lists} | predicted)
 
 
-def forecasts(rows: int, steps: int, rng: np.random.Generator) -> pa.Table:
+def forecasts(rows: int, steps: int, rng: np.random.Generator, first_day: str = "2030-01-01") -> pa.Table:
     """A long table with up to 100 daily cutoffs. Errors grow with the series' level, and along the path."""
     cutoffs = min(100, rows // steps)
     series, cutoff, step = np.indices((rows // steps // cutoffs, cutoffs, steps)).reshape(3, -1)
     level = rng.lognormal(size=series[-1] + 1)[series]
     errors = rng.standard_normal((len(step) // steps, steps)).cumsum(axis=1).ravel()
-    served = np.datetime64("2030-01-01", "s") + cutoff * 86_400
+    served = np.datetime64(first_day, "s") + cutoff * 86_400
     return pa.table(
         {
             "unique_id": series,
@@ -53,6 +53,10 @@ def forecasts(rows: int, steps: int, rng: np.random.Generator) -> pa.Table:
             "pred": level * 10,
         }
     )
+
+
+def later_forecasts(rows: int, steps: int, rng: np.random.Generator) -> pa.Table:
+    return forecasts(rows, steps, rng, "2031-01-01")
 
 
 def _shared(rows: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
