@@ -20,7 +20,7 @@ from benchmarks.figures import Figure, main
 from benchmarks.measure import OTCP, Run, process, seconds
 from otcp_dist.demo.synthetic import mixture_residuals, prediction_table
 from otcp_dist.runtime.pool import Pool
-from otcp_dist.tables.output import writer_options
+from otcp_dist.tables.writing import writer_options
 
 _FILES = 100
 _ROWS = 1_000_000
