@@ -29,6 +29,7 @@ lint: .venv/.installed
 # DATA names a folder of real prediction tables; without it, the figures that need them are left out.
 bench: .venv/.installed
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt --group bench
+	$(BIN)/python -m compileall -q otcp_dist flows
 	$(BIN)/python -m benchmarks $(if $(DATA),--data $(DATA))
 
 # constraints-floors.txt has our own dependencies at their floors, and the newest of all else that fits them.

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
-from threadpoolctl import ThreadpoolController
-
+from otcp_dist.conformal.batches import one_blas_thread
 from otcp_dist.files import reaching
 from otcp_dist.runtime.pool import Pool
 from otcp_dist.settings.base import Job
@@ -54,8 +53,7 @@ def open_session(job: Job, watcher: Watcher | None = None) -> Iterator[Session]:
     # A cluster's workers need not see this machine's temporary folder, but they do reach the store.
     scratch = job.scratch or (getattr(job, "store", None) if job.scheduler else None)
     pool = Pool(job.workers, job.scheduler, watcher.progress, scratch)
-    # Tasks fill the cores already, and BLAS sums in another order on another number of threads.
-    with _libraries().limit(limits=1), closing(pool):
+    with one_blas_thread(), closing(pool):
         yield Session(pool, watcher)
 
 
@@ -63,8 +61,3 @@ def run_job(entry: Entry, job: Job, watcher: Watcher | None = None) -> Result:
     with reaching(f"The {entry.name} job"), open_session(job, watcher) as session:
         result: Result = resolve_name(entry.run)(job, session)
         return result
-
-
-@cache
-def _libraries() -> Any:
-    return ThreadpoolController()
