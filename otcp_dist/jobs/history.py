@@ -41,7 +41,8 @@ def run(job: HistoryJob, session: Session) -> Result:
     windows = chosen_windows(store, job)
     review = session.stage("review", History.read, store, windows, partial(whole_review, calibration))
     # The alarm is not a key of the result: to read the history is no failure, whatever it holds.
-    result = {key: review[key] for key in ("verdict", "version", "rows", "pending", "coverage", "windows")}
+    keys = ("verdict", "version", "confidence", "rows", "pending", "coverage", "windows")
+    result = {key: review[key] for key in keys}
     if job.out is not None:
         session.stage("write", _write, job.out, review, windows, store)
         result["out"] = absolute(job.out)

@@ -27,6 +27,10 @@ def test_each_stage_is_a_task_and_the_summary_an_artifact(rng, tmp_path, prefect
     stages = [task["name"].rpartition("-")[0] for task in tasks]
     assert stages == ["plan", "sample", "solve", "merge", "threshold", "publish"]
 
+    otcp_json("monitor", data, *common[:-1], "--window", 500)
+    assert otcp_json("history", *common, env=env)["confidence"] == 0.9
+    assert len(ask("artifacts", artifacts={"key": {"any_": ["otcp-history-flow-test-chart"]}})) == 1
+
     failed = otcp("evaluate", tmp_path / "absent.parquet", *common, env=env)
     assert (failed.returncode, failed.stderr.count("\n")) == (2, 1), failed.stderr
 
